@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from numbers import Real
 from typing import Any
 
+_LONGEST_QUOTE = 300
+
 
 class InputError(ValueError):
     """A model, pattern, token, option or file cannot be used. The message names the remedy."""
@@ -15,7 +17,8 @@ class TooLittleError(InputError):
 
 def first_line(error: BaseException) -> str:
     """Another library's complaint, short enough to quote in a message of ours."""
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+    line = next(iter(str(error).strip().splitlines()), type(error).__name__)
+    return line if len(line) <= _LONGEST_QUOTE else line[:_LONGEST_QUOTE] + "..."
 
 
 def require_count(name: str, value: object, *, most: int | None = None) -> None:

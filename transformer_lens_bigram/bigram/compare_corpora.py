@@ -21,6 +21,7 @@ from transformer_lens_bigram.heads.fitted import saw_a_corpus
 from transformer_lens_bigram.heads.patterns import Pattern, fits_behind, resolve
 from transformer_lens_bigram.heads.runner import run_lone_tokens
 from transformer_lens_bigram.model.anatomy import Model, device_of, require_decoder
+from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.ranking import require_finite
 from transformer_lens_bigram.model.vocabulary import vocabulary_of
 from transformer_lens_bigram.result import Result
@@ -53,6 +54,7 @@ class CorpusComparison(Result):
         )
 
 
+@borrows_model
 def compare_corpora(
     model: Model,
     corpora: Mapping[str, BigramCounts],

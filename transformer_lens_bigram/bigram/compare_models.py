@@ -19,6 +19,7 @@ from transformer_lens_bigram.heads.patterns import Pattern
 from transformer_lens_bigram.heads.runner import run_lone_tokens
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.ranking import require_finite
 from transformer_lens_bigram.model.vocabulary import UNSPACED, lower_cases, vocabulary_of
 from transformer_lens_bigram.quoting import quote
@@ -174,6 +175,7 @@ def _columns(texts: Sequence[str], shared: list[str]) -> Int[Tensor, " vocabular
     return torch.tensor([column_of(text) for text in texts])
 
 
+@borrows_model
 def _followers(
     model: Model, ids: Tensor, pattern: Pattern, columns: Tensor, width: int, batch_size: int | None
 ) -> Float[Tensor, "query shared"]:

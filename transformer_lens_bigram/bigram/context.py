@@ -19,14 +19,15 @@ from transformer_lens_bigram.heads.intervention import Intervention
 from transformer_lens_bigram.heads.patterns import Pattern, intervene, pattern_name, resolve
 from transformer_lens_bigram.heads.readers import context_gradients, original_activations
 from transformer_lens_bigram.heads.runner import run_lone_tokens
-from transformer_lens_bigram.heads.support import prepare
+from transformer_lens_bigram.heads.support import require_supported
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
-from transformer_lens_bigram.model.checkpoint import Checkpoint
+from transformer_lens_bigram.model.borrowing import borrows_model
+from transformer_lens_bigram.model.checkpoint import Checkpoint, name_checkpoint
 from transformer_lens_bigram.model.devices import rows_that_fit
 from transformer_lens_bigram.model.hooking import undisturbed
 from transformer_lens_bigram.model.kernel_choice import weights_unchanged
-from transformer_lens_bigram.model.recovery import original_embeddings, original_values
+from transformer_lens_bigram.model.recovery import original_embeddings, original_heads
 from transformer_lens_bigram.model.vocabulary import Token, Tokens, vocabulary_of
 
 Method = Literal["in-context", "gradient", "embedding"]
@@ -61,6 +62,7 @@ class ContextWords(Ranked):
         return f"method: {self.method}"
 
 
+@borrows_model
 def context_words(
     model: Model,
     pairs: Pairs,
@@ -130,6 +132,7 @@ def candidate_ids(model: Model, candidates: Tokens | None) -> Int[Tensor, " cand
 
 
 @torch.inference_mode(False)
+@borrows_model
 def context_scores(
     model: Model,
     pairs: Pairs,
@@ -156,7 +159,8 @@ def context_scores(
     method_for(method, {"value_bias": value_bias} | ({} if usual else {"pattern": pattern}))
     if template is not None and method != IN_CONTEXT:
         raise InputError(f'A template is for the method "in-context", not "{method}".')
-    prepare(model, checkpoint)
+    anatomy.require_decoder(model)
+    name_checkpoint(model, checkpoint)
     pair_ids, ids = _pair_ids(model, pairs), vocabulary_of(model).ids_of(candidates)
     scores = torch.empty(len(pair_ids), len(ids), device=anatomy.device_of(model))
     wanted = _mask(only, scores.shape)
@@ -170,6 +174,7 @@ def context_scores(
             seconds = embed(pair_ids[:, 1]).float()
             scores = torch.cat([seconds @ embed(part).float().T for part in ids.split(4096)], dim=1)
     else:
+        require_supported(model)
         function = resolve(pattern)
         directions = _directions(model, pair_ids, function, value_bias, batch_size)
 
@@ -195,7 +200,7 @@ def _directions(
     model: Model, pair_ids: Tensor, pattern: Any, value_bias: bool, batch_size: int | None
 ) -> Float[Tensor, "pair layer_by_d_model"]:
     """The paper's z for every block, side by side."""
-    cfg, values = model.cfg, original_values(model)
+    cfg, heads = model.cfg, original_heads(model)
 
     def at_the_gradients_point(model: Model, token_ids: Tensor) -> Intervention:
         asked = intervene(model, pattern, token_ids, None)
@@ -206,7 +211,7 @@ def _directions(
             )
         if not value_bias:
             return asked
-        biases = torch.stack([value.bias.to(asked.head_weights.device) for value in values])
+        biases = torch.stack([own.value.bias.to(asked.head_weights.device) for own in heads])
         return replace(asked, fill=biases if asked.fill is None else asked.fill + biases)
 
     directions = torch.empty(
@@ -223,7 +228,7 @@ def _directions(
         pair_ids[:, 0],
         at_the_gradients_point,
         keep,
-        read=context_gradients(model, pair_ids[:, 1], values),
+        read=context_gradients(model, pair_ids[:, 1], heads),
         batch_size=fitting if batch_size is None else batch_size,
     )
     return directions

@@ -24,6 +24,7 @@ from transformer_lens_bigram.corpus.selection import select_pairs, select_querie
 from transformer_lens_bigram.errors import TooLittleError, require_count, require_seed
 from transformer_lens_bigram.heads.support import prepare
 from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.checkpoint import Checkpoint
 from transformer_lens_bigram.model.kernel_choice import weights_unchanged
 from transformer_lens_bigram.progress import progress_bar
@@ -50,6 +51,7 @@ class _Item:
 
 
 @weights_unchanged()
+@borrows_model
 def evaluate_context_words(
     model: Model,
     counts: BigramCounts,

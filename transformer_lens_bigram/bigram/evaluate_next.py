@@ -24,6 +24,7 @@ from transformer_lens_bigram.heads.runner import run_lone_tokens
 from transformer_lens_bigram.heads.support import prepare
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.checkpoint import Checkpoint
 from transformer_lens_bigram.model.kernel_choice import weights_unchanged
 from transformer_lens_bigram.model.vocabulary import vocabulary_of
@@ -58,6 +59,7 @@ class NextWordEvaluation(Evaluation):
 
 
 @weights_unchanged()
+@borrows_model
 def evaluate_next_words(
     model: Model,
     counts: BigramCounts,

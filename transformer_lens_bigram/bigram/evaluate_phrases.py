@@ -25,6 +25,7 @@ from transformer_lens_bigram.heads.patterns import Pattern
 from transformer_lens_bigram.heads.runner import run_lone_tokens
 from transformer_lens_bigram.heads.support import prepare
 from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.checkpoint import Checkpoint
 from transformer_lens_bigram.model.kernel_choice import weights_unchanged
 from transformer_lens_bigram.model.vocabulary import text_of, vocabulary_of
@@ -46,6 +47,7 @@ class PhraseEvaluation(Evaluation):
 
 
 @weights_unchanged()
+@borrows_model
 def evaluate_phrases(
     model: Model,
     counts: BigramCounts,

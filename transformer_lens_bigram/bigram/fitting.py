@@ -35,9 +35,10 @@ from transformer_lens_bigram.heads.support import prepare
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.attention import embeddings, per_query_head
+from transformer_lens_bigram.model.borrowing import borrows_model, frozen
 from transformer_lens_bigram.model.checkpoint import Checkpoint
 from transformer_lens_bigram.model.fingerprint import fingerprint
-from transformer_lens_bigram.model.hooking import activations, frozen, undisturbed
+from transformer_lens_bigram.model.hooking import activations, undisturbed
 from transformer_lens_bigram.model.vocabulary import Tokens, vocabulary_of
 from transformer_lens_bigram.progress import progress_bar
 
@@ -53,6 +54,7 @@ _RATES[OWN_SAMPLES] = _RATES[CORPUS] | {"by_token": 0}
 
 
 @torch.inference_mode(False)
+@borrows_model
 def fit_pattern(
     model: Model,
     counts: BigramCounts | None = None,
@@ -165,8 +167,8 @@ class _Descent:
         model, places = self._model, batch.places
         with torch.enable_grad(), frozen(model):
             embedded = self._embedded[self._place[places]]
-            batch.weighting.intervention = self.weights().for_embeddings(embedded)
-            logits = anatomy.run(model, batch.tokens)
+            with batch.applying(self.weights().for_embeddings(embedded)):
+                logits = anatomy.run(model, batch.tokens)
         rows = self._followers[self._ids[places.numpy()]]
         shares = rows.multiply(1 / rows.sum(1)).tocoo()
         where = torch.from_numpy(np.stack([shares.row, shares.col])).long()

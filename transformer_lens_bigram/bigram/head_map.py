@@ -24,6 +24,7 @@ from transformer_lens_bigram.heads.patterns import Pattern, intervene, pattern_n
 from transformer_lens_bigram.heads.runner import run_lone_tokens
 from transformer_lens_bigram.heads.support import prepare
 from transformer_lens_bigram.model.anatomy import Model, device_of
+from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.checkpoint import Checkpoint
 from transformer_lens_bigram.model.kernel_choice import weights_unchanged
 from transformer_lens_bigram.model.vocabulary import vocabulary_of
@@ -77,6 +78,7 @@ class HeadMap(Result):
 
 
 @weights_unchanged()
+@borrows_model
 def map_heads(
     model: Model,
     counts: BigramCounts | None = None,

@@ -23,6 +23,7 @@ from transformer_lens_bigram.corpus.selection import require_counts
 from transformer_lens_bigram.errors import InputError, require_count
 from transformer_lens_bigram.heads.patterns import Pattern, pattern_name
 from transformer_lens_bigram.model.anatomy import Model, require_decoder
+from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.vocabulary import UNSPACED, Token, Tokens, vocabulary_of
 
 
@@ -50,6 +51,7 @@ class Neighbours(Ranked):
         return f"method: {self.method}"
 
 
+@borrows_model
 def previous_words(
     model: Model,
     queries: Tokens,
@@ -86,6 +88,7 @@ def previous_words(
     return Neighbours(query_ids, ids[places[:, :k]], best[:, :k].clone(), method, vocabulary.texts)
 
 
+@borrows_model
 def related_words(
     model: Model,
     queries: Tokens,

@@ -14,6 +14,7 @@ from transformer_lens_bigram.errors import require_count
 from transformer_lens_bigram.heads.patterns import Pattern, pattern_name
 from transformer_lens_bigram.heads.runner import run_lone_tokens
 from transformer_lens_bigram.model.anatomy import Model, device_of, dtype_of, require_decoder
+from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.checkpoint import Checkpoint
 from transformer_lens_bigram.model.ranking import (
     log_probabilities,
@@ -51,6 +52,7 @@ class NextWords(Ranked):
         return ""
 
 
+@borrows_model
 def next_words(
     model: Model,
     queries: Tokens,
@@ -75,6 +77,7 @@ def next_words(
     return NextWords(ids, *found, pattern_name(pattern), vocabulary.texts)
 
 
+@borrows_model
 def best_followers(
     model: Model,
     ids: Int[Tensor, " query"],
@@ -94,6 +97,7 @@ def best_followers(
     return token_ids, log_probs
 
 
+@borrows_model
 def next_log_probs(
     model: Model,
     token_ids: Tokens,

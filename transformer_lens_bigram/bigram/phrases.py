@@ -16,6 +16,7 @@ from transformer_lens_bigram.heads.hooks import attach
 from transformer_lens_bigram.heads.patterns import Pattern, pattern_name
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.devices import text_tokens
 from transformer_lens_bigram.model.ranking import score_dtype, top_log_probabilities
 from transformer_lens_bigram.model.readout import reading_out
@@ -40,6 +41,7 @@ class PhraseWords(NextWords):
         return super().to_dataframe().drop(columns="query_id").assign(pattern=self.pattern)
 
 
+@borrows_model
 def phrase_words(
     model: Model,
     phrases: Iterable[Tokens] | str,

@@ -10,6 +10,7 @@ from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.errors import InputError, require_count, require_seed
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.continuation import continuing
 from transformer_lens_bigram.model.devices import rows_that_fit
 from transformer_lens_bigram.model.ranking import require_finite
@@ -24,6 +25,7 @@ DRAWS = 256  # followers counted at each place, since the whole prediction is th
 _LENGTH = 48
 
 
+@borrows_model
 def sample_counts(
     model: Model, *, tokens: int = 14_000, seed: int = 0, progress: bool = False
 ) -> BigramCounts:

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model import attention
-from transformer_lens_bigram.model.anatomy import Model, device_of, require_decoder
+from transformer_lens_bigram.model.anatomy import Model, device_of, name_of, require_decoder
+from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.checkpoint import Checkpoint, name_checkpoint
 from transformer_lens_bigram.model.hooking import undisturbed
 from transformer_lens_bigram.model.recovery import original_first_block
@@ -57,6 +58,7 @@ def qk_gate(
 
 
 @torch.no_grad()
+@borrows_model
 def _log_odds(
     model: Model,
     tokens: Tokens,
@@ -67,6 +69,8 @@ def _log_odds(
 ) -> Float[Tensor, "token head"]:
     """The logit of the self-similarity; where that is under `floor`, some value under `floor`."""
     require_decoder(model)
+    if not hasattr(model.blocks[0], "attn"):
+        raise InputError(f"Block 0 of {name_of(model)} has no attention heads, and so no gate.")
     name_checkpoint(model, checkpoint)
     size = vocabulary_of(model).size
     distinct, places = (

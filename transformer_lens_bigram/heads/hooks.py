@@ -1,7 +1,7 @@
 """Patterns, and their building blocks, as hooks for the user's own forward passes."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Literal
 
 import torch
@@ -18,33 +18,30 @@ from transformer_lens_bigram.heads.patterns import (
     resolve,
 )
 from transformer_lens_bigram.heads.support import prepare, require_supported
-from transformer_lens_bigram.heads.weighting import Weighting
+from transformer_lens_bigram.heads.weighting import own_values, taps_for, weighted_heads
 from transformer_lens_bigram.model.anatomy import Model, device_of
+from transformer_lens_bigram.model.borrowing import borrowed, borrows_model, turn_with
 from transformer_lens_bigram.model.checkpoint import Checkpoint
-from transformer_lens_bigram.model.hooking import Hooks, installed
-from transformer_lens_bigram.model.token_watch import expect_tokens, watching_tokens
+from transformer_lens_bigram.model.taps import Hooks, Stage, Tap, as_hooks, tapped
+from transformer_lens_bigram.model.token_watch import TokenGuard, watching_tokens
 
 Context = Literal["remove", "keep"]
 
 
-def _weighting(model: Model, context: Context, checkpoint: Checkpoint | None) -> Weighting:
+def _taps_on(
+    model: Model, pattern: PatternFunction, guard: TokenGuard, context: Context, depth: int | None
+) -> list[Tap]:
+    """What applies the pattern to a pass over the guard's tokens."""
     if context not in ("remove", "keep"):
         raise InputError(f'context must be "remove" or "keep", not {context!r}.')
-    keep = context == "keep"
-    return Weighting(model, prepare(model, checkpoint), self_value=not keep, keep_position=keep)
-
-
-def _aim(
-    weighting: Weighting, model: Model, pattern: PatternFunction, tokens: Tensor, depth: int | None
-) -> None:
     # A single token is asked about twice, or its weights could not be told from constant ones.
-    ids = tokens.flatten()
+    ids = guard.tokens.flatten()
     asked = intervene(model, pattern, ids.repeat(2) if len(ids) == 1 else ids, depth)
-    by_token = (asked.head_weights, asked.mlp_weights)
-    weighting.depends_on_tokens = any(w is not None and len(w) > 1 for w in by_token)
-    weighting.intervention, weighting.shape = asked.for_tokens(slice(len(ids))), tokens.shape
+    taps = taps_for(model, asked.for_tokens(slice(len(ids))), keep_context=context == "keep")
+    return [*guard.taps(), *taps] if asked.depends_on_tokens else taps
 
 
+@borrows_model
 def make_hooks(
     model: Model,
     pattern: Pattern,
@@ -59,12 +56,12 @@ def make_hooks(
     Each position gives what its token gives alone. With `context="keep"`, attention and
     positions are left alone and the heads are only scaled.
     """
-    weighting = _weighting(model, context, checkpoint)
+    unfolding = prepare(model, checkpoint)
     if not isinstance(tokens, Tensor) or tokens.is_floating_point() or tokens.ndim not in (1, 2):
         raise InputError("tokens must be a tensor of ids of shape [batch, pos].")
-    tokens = torch.atleast_2d(tokens).to(device_of(model), copy=True)
-    _aim(weighting, model, resolve(pattern), tokens, depth)
-    return [expect_tokens(model, tokens), *weighting.hooks(only_needed=True)]
+    guard = TokenGuard(model, torch.atleast_2d(tokens).to(device_of(model), copy=True))
+    taps = _taps_on(model, resolve(pattern), guard, context, depth)
+    return [guard.hook(), *as_hooks(model, unfolding + taps)]
 
 
 @contextmanager
@@ -77,23 +74,30 @@ def attach(
     checkpoint: Checkpoint | None = None,
 ) -> Iterator[Model]:
     """Apply a pattern to every forward pass inside the block, whatever its tokens."""
-    weighting, function = _weighting(model, context, checkpoint), resolve(pattern)
 
-    def on_tokens(tokens: Tensor) -> None:
-        _aim(weighting, model, function, tokens, depth)
-        weighting.confirm_tokens()
+    def on_tokens(tokens: Tensor) -> TokenGuard:
+        guard = TokenGuard(model, tokens)
+        with borrowed(model):
+            taps = _taps_on(model, function, guard, context, depth)
+        this_pass.close()
+        this_pass.enter_context(tapped(model, unfolding + taps))
+        return guard
 
-    # Bad patterns fail here, and constant ones then serve a run that starts from embeddings.
-    on_tokens(torch.zeros(2, dtype=torch.long, device=device_of(model)))
-    with installed(model, weighting.hooks(only_needed=False)), watching_tokens(model, on_tokens):
-        yield model
+    with turn_with(model), ExitStack() as this_pass:
+        with borrowed(model):
+            unfolding, function = prepare(model, checkpoint), resolve(pattern)
+        # Bad patterns fail here, and constant ones then serve a run that starts from embeddings.
+        on_tokens(torch.zeros(1, 2, dtype=torch.long, device=device_of(model)))
+        with watching_tokens(model, lambda tokens: on_tokens(tokens).confirm()):
+            yield model
 
 
+@borrows_model
 def zero_heads(
     model: Model, heads: Iterable[tuple[int, int]], *, checkpoint: Checkpoint | None = None
 ) -> Hooks:
     """Hooks that silence these (block, head) pairs, value bias included, and nothing else."""
-    weighting = _weighting(model, "keep", checkpoint)
+    unfolding = prepare(model, checkpoint)
     weights = torch.ones(1, model.cfg.n_layers, model.cfg.n_heads)
     pairs: list[Any] = list(heads)
     for pair in pairs:
@@ -102,13 +106,14 @@ def zero_heads(
         require_indices("block", pair[:1], model.cfg.n_layers)
         require_indices("head", pair[1:], model.cfg.n_heads)
         weights[0, pair[0], pair[1]] = 0
-    weighting.intervention = Intervention(weights).checked(model, 1)
-    return weighting.hooks(only_needed=True, layers={int(block) for block, _ in pairs})
+    silencing, blocks = Intervention(weights).checked(model, 1), {int(pair[0]) for pair in pairs}
+    return as_hooks(model, unfolding + weighted_heads(silencing, blocks, Stage.ABLATE))
 
 
+@borrows_model
 def keep_self_value(model: Model, blocks: Iterable[int] | None = None) -> Hooks:
     """Hooks that make each head of these blocks (by default, all) output its token's own value."""
     require_supported(model)
     chosen = list(range(model.cfg.n_layers) if blocks is None else blocks)
     require_indices("block", chosen, model.cfg.n_layers)
-    return Weighting(model, None, keep_position=True).hooks(only_needed=True, layers=chosen)
+    return as_hooks(model, own_values(model, set(map(int, chosen))))

@@ -28,6 +28,10 @@ class Intervention:
     # The fitted patterns that it came from, so that an evaluation can hold their tokens out.
     fits: tuple[Any, ...] = field(default=(), kw_only=True, repr=False, compare=False)
 
+    @property
+    def depends_on_tokens(self) -> bool:
+        return any(w is not None and len(w) > 1 for w in (self.head_weights, self.mlp_weights))
+
     def checked(self, model: Model, n_tokens: int) -> "Intervention":
         """A valid copy on the model's device, with every axis but the token's at full size."""
         cfg = model.cfg

@@ -13,6 +13,7 @@ from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.heads.fitted import CALLED, FittedPattern, load_pattern
 from transformer_lens_bigram.heads.gate import qk_gate
 from transformer_lens_bigram.heads.intervention import Intervention
+from transformer_lens_bigram.heads.support import require_applicable
 from transformer_lens_bigram.model.anatomy import Model, device_of
 from transformer_lens_bigram.model.hooking import undisturbed
 from transformer_lens_bigram.model.workspace import setting
@@ -138,7 +139,9 @@ def intervene(
     intervention = answer if isinstance(answer, Intervention) else Intervention(answer)
     if depth is not None:
         intervention = replace(intervention, depth=depth)
-    return intervention.checked(model, len(token_ids))
+    intervention = intervention.checked(model, len(token_ids))
+    require_applicable(model, intervention)
+    return intervention
 
 
 def fits_behind(

@@ -4,8 +4,8 @@ What makes it quick is a set of shortcuts. Each call tries them on a few of its 
 the plain pass, and keeps those that match. Nothing is kept from one call to the next.
 """
 
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import torch
@@ -16,24 +16,31 @@ from transformer_lens_bigram.errors import require_count
 from transformer_lens_bigram.heads.intervention import Intervention
 from transformer_lens_bigram.heads.patterns import Pattern, for_some_tokens, intervene, resolve
 from transformer_lens_bigram.heads.support import prepare
-from transformer_lens_bigram.heads.weighting import Weighting
+from transformer_lens_bigram.heads.weighting import taps_for
 from transformer_lens_bigram.model import anatomy, shortcuts
 from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.borrowing import evaluating
 from transformer_lens_bigram.model.checkpoint import Checkpoint
 from transformer_lens_bigram.model.devices import rows_that_fit
-from transformer_lens_bigram.model.hooking import evaluating, installed, undisturbed
+from transformer_lens_bigram.model.hooking import undisturbed
 from transformer_lens_bigram.model.shortcuts import Shortcut
 from transformer_lens_bigram.model.slicing import slices_of
+from transformer_lens_bigram.model.taps import tapped
 from transformer_lens_bigram.model.vocabulary import vocabulary_of
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Tokens that are about to run, with the pattern's hooks in place."""
+    """Tokens that are about to run, and what the pattern asks for them."""
 
     tokens: Int[Tensor, "token 1"]
     places: Int[Tensor, " token"]  # among all the tokens of the call, on the CPU
-    weighting: Weighting
+    intervention: Intervention
+    applying: Callable[[Intervention], AbstractContextManager[None]]
+
+    def weighted(self) -> AbstractContextManager[None]:
+        """In the block, the model runs under the pattern."""
+        return self.applying(self.intervention)
 
 
 Reader = Callable[[Batch], Float[Tensor, "token ..."]]
@@ -64,10 +71,17 @@ def run_lone_tokens(
     """
     if batch_size is not None:
         require_count("batch_size", batch_size)
-    weighting = Weighting(model, prepare(model, checkpoint), keep_position=keep_position)
+    unfolding = prepare(model, checkpoint)
+
+    def applying(intervention: Intervention) -> AbstractContextManager[None]:
+        return tapped(model, unfolding + taps_for(model, intervention, keep_position=keep_position))
+
+    def logits_of(batch: Batch) -> Tensor:
+        with batch.weighted():
+            return anatomy.run(model, batch.tokens)[:, 0, :size]
+
     size, device = vocabulary_of(model).size, anatomy.device_of(model)
     pattern = pattern if isinstance(pattern, Intervention | Tensor) else resolve(pattern)
-    read = read or (lambda batch: anatomy.run(model, batch.tokens)[:, 0, :size])
     batch_size = batch_size or rows_that_fit(
         model, max(model.cfg.d_vocab, 4 * model.cfg.d_model), on_cpu=4096
     )
@@ -76,11 +90,11 @@ def run_lone_tokens(
     for start in range(0, len(token_ids), step):
         round_rows = slice(start, min(start + step, len(token_ids)))
         ids = token_ids[round_rows].to(device)
-        every = Batch(ids[:, None], torch.arange(start, round_rows.stop), weighting)
         function = resolve(for_some_tokens(pattern, model, len(token_ids), round_rows))
-        lone = _LoneTokens(model, every, intervene(model, function, ids, depth), read)
+        places, asked = torch.arange(start, round_rows.stop), intervene(model, function, ids, depth)
+        lone = _LoneTokens(model, Batch(ids[:, None], places, asked, applying), read or logits_of)
         proven = _proven_shortcuts(lone) if try_shortcuts and len(ids) >= _FEWEST_TO_GAIN else []
-        with evaluating(model), lone.hooked(proven):
+        with evaluating(model), shortcuts.using(proven):
             for rows in slices_of(len(ids), batch_size):
                 consume(slice(start + rows.start, start + rows.stop), lone.read(rows))
 
@@ -88,24 +102,16 @@ def run_lone_tokens(
 class _LoneTokens:
     """Some tokens, and what the pattern asks for them."""
 
-    def __init__(
-        self, model: Model, every: Batch, intervention: Intervention, read: Reader
-    ) -> None:
-        self.model, self.intervention, self.count = model, intervention, len(every.tokens)
-        self._every, self._weighting, self._read = every, every.weighting, read
+    def __init__(self, model: Model, every: Batch, read: Reader) -> None:
+        self.model, self.intervention, self.count = model, every.intervention, len(every.tokens)
+        self._every, self._read = every, read
         self.running = 0
 
-    def hooked(self, chosen: Iterable[Shortcut]) -> ExitStack:
-        self._weighting.intervention = self.intervention
-        hooks = self._weighting.hooks(only_needed=True)
-        return shortcuts.using([lambda: installed(self.model, hooks), *chosen])
-
     def read(self, rows: slice | Tensor) -> Float[Tensor, "token ..."]:
-        batch = Batch(self._every.tokens[rows], self._every.places[rows], self._weighting)
-        self.running = len(batch.tokens)
-        self._weighting.intervention = self.intervention.for_tokens(rows)
-        self._weighting.shape = batch.tokens.shape
-        return self._read(batch)
+        every = self._every
+        tokens, asked = every.tokens[rows], every.intervention.for_tokens(rows)
+        self.running = len(tokens)
+        return self._read(Batch(tokens, every.places[rows], asked, every.applying))
 
 
 def _proven_shortcuts(lone: _LoneTokens) -> list[Shortcut]:
@@ -125,10 +131,10 @@ def _proven_shortcuts(lone: _LoneTokens) -> list[Shortcut]:
     trial = torch.cat([spread, busiest])
 
     def matches(chosen: list[Shortcut]) -> bool:
-        with lone.hooked(chosen):
+        with shortcuts.using(chosen):
             return anatomy.agree(expected, lone.read(trial), anatomy.dtype_of(model))
 
     with undisturbed(model):
-        with lone.hooked(replay.recording for replay in replays.values()):
+        with shortcuts.using(replay.recording for replay in replays.values()):
             expected = lone.read(trial)
         return shortcuts.proven(candidates, matches)

@@ -1,166 +1,119 @@
-"""The hook functions that apply an Intervention. The hooks and the fast path both run these."""
+"""Head weighting, the method of section 4 of Yoshida and Matsumoto, as functions at hook points.
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+Three of them make each position give what its token gives alone:
+
+1. `without_position` drops the position embedding.
+2. `own_values` makes each head output its token's own value v, whatever it attends to.
+3. `weighted` turns that into `w * v`, where w is the head's weight in the pattern.
+
+The user's forward passes and our own batches run these same functions.
+"""
+
+from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.heads.intervention import Intervention
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
-from transformer_lens_bigram.model.attention import per_query_head
-from transformer_lens_bigram.model.hooking import Hooks, attached_functions, move_hook
-from transformer_lens_bigram.model.recovery import FoldedValues
+from transformer_lens_bigram.model.attention import per_query_head, without_position
+from transformer_lens_bigram.model.taps import Stage, Tap
+
+HeadVectors = Float[Tensor, "batch pos head d_head"]
 
 
-@dataclass(eq=False, repr=False)
-class _Hook:
-    """A hook function that can be recognised among the user's."""
+def own_values(model: Model, layers: Iterable[int]) -> list[Tap]:
+    """z = v, for every head of these blocks."""
+    values: dict[int, HeadVectors] = {}
 
-    owner: "Weighting"
-    function: Callable[[Tensor], Tensor | None]
+    def keep(layer: int, value: HeadVectors) -> None:
+        values[layer] = value
 
-    def __call__(self, activation: Tensor, hook: Any) -> Tensor | None:
-        return self.function(activation)
+    def as_output(layer: int, z: HeadVectors) -> HeadVectors:
+        return per_query_head(values.pop(layer), model.cfg.n_heads, axis=-2).to(z)
+
+    taps = []
+    for layer in layers:
+        taps.append(Tap(anatomy.VALUE.format(layer), Stage.READ, partial(keep, layer)))
+        taps.append(
+            Tap(anatomy.HEAD_OUTPUT.format(layer), Stage.REPLACE, partial(as_output, layer))
+        )
+    return taps
 
 
-class Weighting:
-    """The hooks for one model. `intervention` and `shape` describe the pass that is to come."""
+def weighted(
+    z: HeadVectors,
+    weights: Float[Tensor, "#token head"],
+    fill: Float[Tensor, "head d_head"] | None,
+) -> HeadVectors:
+    """w * z + (1 - w) * fill. The paper's patterns have no fill."""
+    w = weights.to(z).view(*(z.shape[:2] if len(weights) > 1 else (1, 1)), -1, 1)
+    # A head that is off stays off even if it overflowed, and its weight keeps a gradient.
+    output = w * torch.where(w == 0, z.nan_to_num(0, 0, 0), z)
+    return output if fill is None else output + (1 - w) * fill.to(z)
 
-    def __init__(
-        self,
-        model: Model,
-        folded: list[FoldedValues] | None,
-        *,
-        self_value: bool = True,
-        keep_position: bool = False,
-    ) -> None:
-        self.intervention = Intervention(torch.ones(1, 1, 1)).checked(model, 1)
-        self.shape: tuple[int, ...] | None = None
-        self.depends_on_tokens = False
-        self._model = model
-        self._folded = folded
-        self._self_value = self_value
-        self._keep_position = keep_position
-        self._held: dict[str, Tensor] = {}
-        self._unconfirmed = set(range(model.cfg.n_layers))  # layers whose tokens nobody has seen
-        self.on_weighted: Callable[[int, Tensor], Tensor] | None = None
 
-    def hooks(self, *, only_needed: bool, layers: Iterable[int] | None = None) -> Hooks:
-        """With `only_needed`, the current intervention is taken to be the only one."""
-        cfg, now = self._model.cfg, self.intervention
-        every = range(cfg.n_layers)
-        edits: dict[str, Any] = {}
-        reads: dict[str, Any] = {}
-        for layer in every if layers is None else layers:
-            edits[anatomy.HEAD_OUTPUT.format(layer)] = partial(self._weigh_heads, layer)
-            if self._self_value:
-                reads[anatomy.VALUE.format(layer)] = partial(self._hold, "value")
-        if not self._keep_position:
-            if anatomy.has_position_embedding(self._model):
-                edits[anatomy.POSITION] = torch.zeros_like
-            if not only_needed or now.position is not None:
-                edits[anatomy.RESID_PRE.format(0)] = self._add_position
-        if not only_needed or now.mlp_weights is not None:
-            edits |= {anatomy.MLP_OUTPUT.format(i): partial(self._weigh_mlp, i) for i in every}
-        if not only_needed or now.depth is not None:
-            *earlier, last = every
-            reads |= {anatomy.RESID_POST.format(i): partial(self._hold_resid, i) for i in earlier}
-            edits[anatomy.RESID_POST.format(last)] = self._read_out_early
+def weighted_heads(intervention: Intervention, layers: Iterable[int], stage: Stage) -> list[Tap]:
+    weights, fill = intervention.head_weights, intervention.fill
+    return [
+        Tap(
+            anatomy.HEAD_OUTPUT.format(layer),
+            stage,
+            partial(
+                weighted, weights=weights[:, layer], fill=None if fill is None else fill[layer]
+            ),
+        )
+        for layer in layers
+    ]
 
-        points = self._model.hook_dict
-        ours = {name: _Hook(self, f) for name, f in (edits | reads).items() if name in points}
 
-        # Edits run before the user's hooks and reads after, so that theirs count. Each block sees
-        # to its own, since `generate` and `start_at_layer` can bypass the embedding's hook.
-        def arrange(names: list[str], activation: Tensor) -> None:
-            for name in names:
-                if len(points[name]._forward_hooks) > 1:
-                    self._take_place(points[name], ours[name], last=name in reads)
+def _weighted_mlps(weights: Float[Tensor, "#token layer"]) -> list[Tap]:
+    def scaled(layer: int, output: Float[Tensor, "*token d_model"]) -> Tensor:
+        w = weights[:, layer].to(output)
+        return output * (w.view(*output.shape[:-1], 1) if len(w) > 1 else w)
 
-        ahead: dict[str, list[str]] = {}
-        for name in ours:
-            inside = name.startswith("blocks.") and name != anatomy.RESID_PRE.format(0)
-            trigger = anatomy.RESID_PRE.format(name.split(".")[1]) if inside else anatomy.EMBED
-            ahead.setdefault(trigger, []).append(name)
-        return [
-            (anatomy.EMBED, _Hook(self, lambda embedded: self.confirm_tokens())),
-            *((trigger, _Hook(self, partial(arrange, names))) for trigger, names in ahead.items()),
-            *ours.items(),
-        ]
+    return [
+        Tap(anatomy.MLP_OUTPUT.format(layer), Stage.EDIT, partial(scaled, layer))
+        for layer in range(weights.shape[1])
+    ]
 
-    def confirm_tokens(self) -> None:
-        """Say that the coming pass is on the tokens that the intervention is for."""
-        self._unconfirmed.clear()
 
-    def _take_place(self, point: Any, hook: _Hook, last: bool) -> None:
-        ours = attached_functions(point, _Hook)
-        rivals = {other.owner for other in ours.values() if other.owner._self_value} - {self}
-        if rivals and self._self_value:
-            raise InputError(
-                "Two patterns are attached to this model, and one would undo the other. "
-                "Leave the first `attach` block before you use another pattern."
-            )
-        # Plain scaling goes after a pattern that replaces the heads' outputs, not before it.
-        for key, other in ours.items():
-            if other is hook and (last or not rivals):
-                move_hook(point, key, last=last)
+def _early_read_out(depth: int, n_layers: int) -> list[Tap]:
+    """What leaves the first `depth` blocks goes straight to the final norm."""
+    kept: list[Tensor] = []
 
-    def _hold(self, name: str, activation: Tensor) -> None:
-        self._held[name] = activation
+    def keep(stream: Tensor) -> None:
+        kept[:] = [stream.clone()]  # later hooks may edit the stream in place
 
-    def _require_known_tokens(self, layer: int, z: Tensor) -> None:
-        if self.depends_on_tokens and (layer in self._unconfirmed or z.shape[:2] != self.shape):
-            raise InputError(
-                "This pattern depends on the tokens, and this pass does not show them. Run the "
-                "model on token ids; to generate, use attach and keep the key-value cache on."
-            )
-        self._unconfirmed.add(layer)
+    return [
+        Tap(anatomy.RESID_POST.format(depth - 1), Stage.READ, keep),
+        Tap(anatomy.RESID_POST.format(n_layers - 1), Stage.REPLACE, lambda _: kept.pop()),
+    ]
 
-    def _per_position(self, weights: Tensor, activation: Tensor) -> Tensor:
-        """Weights [token, ...] as [batch, pos, ..., 1], to scale this activation by."""
-        leading = activation.shape[:2] if len(weights) > 1 else (1, 1)
-        return weights.to(activation).view(*leading, *weights.shape[1:], 1)
 
-    def _weigh_heads(
-        self, layer: int, z: Float[Tensor, "batch pos head d_head"]
-    ) -> Float[Tensor, "batch pos head d_head"]:
-        if self._self_value:
-            z = per_query_head(self._held.pop("value"), z.shape[-2], axis=-2).to(z)
-        self._require_known_tokens(layer, z)
-        weights = self._per_position(self.intervention.head_weights[:, layer], z)
-        # A head that is off stays off even if it overflowed, and its weight keeps a gradient.
-        output = weights * torch.where(weights == 0, z.nan_to_num(0, 0, 0), z)
-        silent = None if self.intervention.fill is None else self.intervention.fill[layer].to(z)
-        if self._folded is not None:
-            original = z.new_zeros(z.shape[-2:]) if silent is None else silent
-            silent = self._folded[layer].to_live(original)
-        if silent is not None:
-            output = output + (1 - weights) * silent
-        return output if self.on_weighted is None else self.on_weighted(layer, output)
-
-    def _add_position(self, resid: Float[Tensor, "batch pos d_model"]) -> Tensor | None:
-        position = self.intervention.position
-        return None if position is None else resid + position.to(resid)
-
-    def _weigh_mlp(self, layer: int, output: Float[Tensor, "... d_model"]) -> Tensor | None:
-        if self.intervention.mlp_weights is None:
-            return None
-        # OPT's bridge flattens batch and position here.
-        by_position = output.view(*self.shape, -1) if output.ndim == 2 and self.shape else output
-        weights = self._per_position(self.intervention.mlp_weights[:, layer], by_position)
-        return (weights * by_position).view_as(output)
-
-    def _hold_resid(self, layer: int, resid: Float[Tensor, "batch pos d_model"]) -> None:
-        if self.intervention.depth == layer + 1:
-            self._held["resid"] = resid.clone()  # later hooks may edit the stream in place
-
-    def _read_out_early(self, resid: Float[Tensor, "batch pos d_model"]) -> Tensor | None:
-        if self.intervention.depth in (None, self._model.cfg.n_layers):
-            return None
-        return self._held.pop("resid").to(resid)
+def taps_for(
+    model: Model,
+    intervention: Intervention,
+    *,
+    keep_context: bool = False,
+    keep_position: bool = False,
+) -> list[Tap]:
+    """All that applies a checked intervention to a pass over its tokens."""
+    n_layers, position = model.cfg.n_layers, intervention.position
+    layers = range(n_layers)
+    if keep_context:
+        taps = weighted_heads(intervention, layers, Stage.ABLATE)
+    else:
+        taps = own_values(model, layers) + weighted_heads(intervention, layers, Stage.EDIT)
+    if not (keep_context or keep_position):
+        taps += without_position(model)
+        if position is not None:
+            taps.append(Tap(anatomy.RESID_PRE.format(0), Stage.EDIT, lambda x: x + position.to(x)))
+    if intervention.mlp_weights is not None and not model.cfg.attn_only:
+        taps += _weighted_mlps(intervention.mlp_weights)
+    if intervention.depth is not None and intervention.depth < n_layers:
+        taps += _early_read_out(intervention.depth, n_layers)
+    return taps

@@ -1,6 +1,6 @@
 """One view of a HookedTransformer, a HookedEncoder and a TransformerBridge."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from typing import Any, Protocol
 
@@ -71,7 +71,7 @@ def all_parameters(model: Model) -> list[tuple[nn.Module, str, nn.Parameter]]:
 
 
 def device_of(model: Model) -> torch.device:
-    return next(model.embed.parameters()).device
+    return next(getattr(model, "embed", model).parameters()).device
 
 
 def dtype_of(model: Model) -> torch.dtype:
@@ -87,12 +87,25 @@ def has_position_embedding(model: Model) -> bool:
     return kind not in ("rotary", "alibi") and POSITION in model.hook_dict
 
 
-def require_model(model: Model) -> None:
+def setting_of(model: Model, name: str) -> Any:
+    """An entry of the text model's Hugging Face configuration, or else of TransformerLens's."""
+    config = wrapped_model(model).config.get_text_config() if is_bridge(model) else model.cfg
+    return getattr(config, name, None)
+
+
+def require_lens_model(model: Model) -> None:
     if not (isinstance(model, nn.Module) and hasattr(model, "hook_dict")):
         raise InputError(
             f"Expected a HookedTransformer or a TransformerBridge, not {type(model).__name__}. "
             "Load one with transformer_lens_bigram.load_model(name)."
         )
+
+
+def require_model(model: Model) -> None:
+    """Refuse anything but a TransformerLens model with blocks, and with its weights at hand."""
+    require_lens_model(model)
+    if model.cfg.n_layers < 1:
+        raise InputError(f"{name_of(model)} has no blocks. These methods need at least one.")
     weights = [parameter for _, _, parameter in all_parameters(model)]
     config = getattr(wrapped_model(model), "config", None)
     makers = {kind.__module__ for kind in {*map(type, [*weights, *all_modules(model)])}}
@@ -140,8 +153,23 @@ def require_decoder(model: Model) -> None:
 def not_causal(name: str) -> InputError:
     return InputError(
         f"{name} is not a causal language model. Next words need a decoder-only model, "
-        "such as gpt2, not a masked or encoder-decoder one."
+        "such as gpt2, not a masked, bidirectional or encoder-decoder one."
     )
+
+
+def padding_options(
+    model: Model, tokens: Int[Tensor, "batch pos"], lengths: Sequence[int]
+) -> dict[str, Any]:
+    """What a forward pass needs to know of rows that are padded on the right."""
+    # Given no mask, a model whose tokenizer pads on the left may take its BOS for padding.
+    mask = torch.arange(tokens.shape[1]) < torch.tensor(lengths)[:, None]
+    usual = is_bridge(model) or is_causal(model)
+    options: dict[str, Any] = {
+        "attention_mask" if usual else "one_zero_attention_mask": mask.long().to(tokens.device)
+    }
+    if is_bridge(model):
+        options |= {"use_cache": False, "output_attentions": False}
+    return options
 
 
 def run(model: Model, tokens: Int[Tensor, "batch pos"]) -> Float[Tensor, "batch pos d_vocab"]:
@@ -149,9 +177,28 @@ def run(model: Model, tokens: Int[Tensor, "batch pos"]) -> Float[Tensor, "batch 
     return model(tokens, use_cache=False) if is_bridge(model) else model(tokens)
 
 
+def require_no_overflow(model: Model, *values: Tensor) -> None:
+    """Name float16 as the cause of values that are not finite, before a check blames the model."""
+    if dtype_of(model) == torch.float16 and not all(v.isfinite().all() for v in values):
+        raise InputError(
+            f"{name_of(model)} gives values that are not finite in float16. Load it in float32 "
+            "or bfloat16."
+        )
+
+
+def unit_roundoff(dtype: torch.dtype) -> float:
+    """The relative step of `dtype`, or of the coarser type that float32 products are set to use."""
+    try:
+        products = torch.get_float32_matmul_precision()
+    except RuntimeError:  # it was set for one backend alone
+        products = "high"
+    coarser = {"highest": 0, "high": 2**-10, "medium": 2**-7}[products]
+    return max(torch.finfo(dtype).eps, coarser if dtype == torch.float32 else 0)
+
+
 def rounding_tolerance(values: Float[Tensor, "..."], dtype: torch.dtype) -> float:
     """How far two computations of `values` in `dtype` may differ by rounding alone."""
-    relative = max(2 * torch.finfo(dtype).eps, 512 * torch.finfo(torch.float32).eps)
+    relative = max(2 * unit_roundoff(dtype), 512 * torch.finfo(torch.float32).eps)
     return relative * values.detach().float().nan_to_num(0, 0, 0).abs().max().item()
 
 

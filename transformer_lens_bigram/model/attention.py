@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
-from transformer_lens_bigram.model.hooking import Hooks, activations
+from transformer_lens_bigram.model.hooking import activations
+from transformer_lens_bigram.model.taps import Stage, Tap
 
 Part = Literal["q", "k", "v", "o"]
 
@@ -49,10 +50,11 @@ def per_query_head(grouped: Tensor, n_heads: int, axis: int) -> Tensor:
     return grouped if shared_by == 1 else grouped.repeat_interleave(shared_by, dim=axis)
 
 
-def without_position(model: Model) -> Hooks:
+def without_position(model: Model) -> list[Tap]:
+    """The position embedding is zero. Rotary and ALiBi models add none."""
     if not anatomy.has_position_embedding(model):
         return []
-    return [(anatomy.POSITION, lambda position, hook: position.new_zeros(()).expand_as(position))]
+    return [Tap(anatomy.POSITION, Stage.REPLACE, torch.zeros_like)]
 
 
 def embeddings(model: Model, token_ids: Int[Tensor, " token"]) -> Float[Tensor, "token d_model"]:
@@ -93,8 +95,8 @@ def _fed(
     model: Model, inputs: Tensor, layers: Iterable[int], names: list[str], stop_at: str
 ) -> dict[str, Tensor]:
     tokens = torch.zeros(len(inputs), 1, dtype=torch.long, device=anatomy.device_of(model))
-    feeds: Hooks = [
-        (anatomy.RESID_PRE.format(layer), lambda resid, hook: inputs[:, None].to(resid))
+    feeds = [
+        Tap(anatomy.RESID_PRE.format(layer), Stage.REPLACE, lambda resid: inputs[:, None].to(resid))
         for layer in layers
     ]
     return activations(model, tokens, names, edits=without_position(model) + feeds, stop_at=stop_at)

@@ -11,7 +11,8 @@ from torch import nn
 from transformer_lens_bigram.errors import InputError, first_line
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
-from transformer_lens_bigram.model.loading import load_weights, to_bridge, to_hooked
+from transformer_lens_bigram.model.loading import load_weights
+from transformer_lens_bigram.model.wrapping import to_bridge, to_hooked
 from transformer_lens_bigram.storage.atomic import PathLike
 
 Checkpoint = PathLike | nn.Module

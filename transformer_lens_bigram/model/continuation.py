@@ -14,8 +14,10 @@ from torch import Tensor
 
 from transformer_lens_bigram.model import anatomy, shortcuts
 from transformer_lens_bigram.model.anatomy import Model
-from transformer_lens_bigram.model.hooking import evaluating, is_hooked, stopping_after, undisturbed
-from transformer_lens_bigram.model.residuals import padding_options, stream_name
+from transformer_lens_bigram.model.borrowing import evaluating
+from transformer_lens_bigram.model.hooking import is_hooked, stopping_after, undisturbed
+from transformer_lens_bigram.model.residuals import stream_name
+from transformer_lens_bigram.model.soundness import require_causal
 from transformer_lens_bigram.model.vocabulary import vocabulary_of
 
 Rows = Int[Tensor, "batch pos"]
@@ -56,7 +58,7 @@ class Prefixes:
 
     def _run(self, tokens: Rows) -> tuple["Prefixes", Any]:
         model, whole = self.model, torch.cat([self.tokens, tokens], dim=1)
-        options = padding_options(model, whole, [whole.shape[1]] * len(whole))
+        options = anatomy.padding_options(model, whole, [whole.shape[1]] * len(whole))
         if not self.caching:
             return replace(self, tokens=whole), model(whole, **options)
         cache = _copied(self.cache)
@@ -114,6 +116,7 @@ def _copied(part: Any, rows: Tensor | None = None) -> Any:
 @contextmanager
 def continuing(model: Model, tokens: int, room: int = 0) -> Iterator[Prefixes]:
     """One empty row to read on from, for a job of so many tokens."""
+    require_causal(model)
     device = anatomy.device_of(model)
     empty = Prefixes(model, torch.empty(1, 0, dtype=torch.long, device=device), caching=False)
     empty = replace(empty, room=room and max(room, _TRIAL_LENGTH))

@@ -14,6 +14,7 @@ from torch import Tensor
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.hooking import activations, undisturbed
 from transformer_lens_bigram.model.loading import arguments_of
 from transformer_lens_bigram.model.residuals import residual_streams
@@ -31,6 +32,7 @@ def _outline(model: Model) -> dict[str, Any]:
     return {"name": anatomy.name_of(model), "revision": revision, "sizes": sizes}
 
 
+@borrows_model
 def fingerprint(model: Model) -> dict[str, Any]:
     """The model's name and sizes, and 64 of its log-probabilities on a fixed input."""
     size, tokens = vocabulary_of(model).size, _fixed_input(model)
@@ -55,9 +57,10 @@ def require_same_model(saved: dict[str, Any], model: Model, path: PathLike) -> N
 
 def stream_tolerance(model: Model) -> float:
     """How far apart, as a share of their length, rounding can put two vectors of the stream."""
-    return max(1e-3, 16 * torch.finfo(anatomy.dtype_of(model)).eps)
+    return max(1e-3, 16 * anatomy.unit_roundoff(anatomy.dtype_of(model)))
 
 
+@borrows_model
 def stream_fingerprint(model: Model) -> dict[str, Any]:
     """The same for the residual stream, which centred weights change, and with the digest."""
     tokens, layers = _fixed_input(model)[None, : model.cfg.n_ctx], range(model.cfg.n_layers + 1)

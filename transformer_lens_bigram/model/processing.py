@@ -68,7 +68,7 @@ def heads_refactored(model: Model) -> bool:
     sides = [projection(model, 0, part) for part in ("q", "k")]
     full = [torch.cat([side.weight, side.bias[:, None]], dim=1).float() for side in sides]
     query, key = (per_query_head(side.mT @ side, model.cfg.n_heads, axis=0) for side in full)
-    noise = max(torch.finfo(anatomy.dtype_of(model)).eps, 1e-3)
+    noise = max(anatomy.unit_roundoff(anatomy.dtype_of(model)), 1e-3)
     return _mostly((query - key).norm(dim=(1, 2)) < noise * query.norm(dim=(1, 2)))
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -11,8 +10,11 @@ from torch import Tensor
 
 from transformer_lens_bigram.model import anatomy, shortcuts
 from transformer_lens_bigram.model.anatomy import Model
-from transformer_lens_bigram.model.hooking import evaluating, installed, is_hooked, undisturbed
-from transformer_lens_bigram.model.residuals import padding_options, stream_name
+from transformer_lens_bigram.model.borrowing import evaluating
+from transformer_lens_bigram.model.hooking import is_hooked, undisturbed
+from transformer_lens_bigram.model.residuals import stream_name
+from transformer_lens_bigram.model.soundness import require_causal
+from transformer_lens_bigram.model.taps import Stage, Tap, tapped
 from transformer_lens_bigram.model.vocabulary import vocabulary_of
 
 Tokens = Int[Tensor, "batch pos"]
@@ -23,6 +25,8 @@ Readout = Callable[[Tokens, Sequence[int], Places], Float[Tensor, "place vocabul
 @contextmanager
 def reading_out(model: Model, tokens: int) -> Iterator[Readout]:
     """For a job of so many tokens: rows padded on the right, their lengths and places to logits."""
+    if anatomy.is_causal(model):
+        require_causal(model)
     with torch.no_grad():
         point, chosen = _proven(model, tokens) if tokens >= shortcuts.FEWEST_TO_GAIN else (None, [])
         with evaluating(model), shortcuts.using(chosen):
@@ -35,13 +39,13 @@ def _logits(
     """From `point` on, each position is on its own, so the unwanted ones are dropped there."""
     wanted, width = places.flatten().nonzero()[:, 0].to(tokens.device), tokens.shape[1]
 
-    def narrow(stream: Tensor, hook: Any) -> Tensor:
+    def narrow(stream: Tensor) -> Tensor:
         # In whole rows, since some models view the stream by its length once more.
         padded = torch.nn.functional.pad(wanted, (0, -len(wanted) % width))
         return stream.flatten(0, 1)[padded].unflatten(0, (-1, width))
 
-    with installed(model, [(point, narrow)] if point else []):
-        logits = model(tokens, **padding_options(model, tokens, lengths)).flatten(0, 1)
+    with tapped(model, [Tap(point, Stage.EDIT, narrow)] if point else []):
+        logits = model(tokens, **anatomy.padding_options(model, tokens, lengths)).flatten(0, 1)
     return (logits[: len(wanted)] if point else logits[wanted])[:, : vocabulary_of(model).size]
 
 

@@ -6,6 +6,7 @@ Each call checks the live weights against the checkpoint again, so no edit goes 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from einops import einsum
@@ -24,6 +25,7 @@ from transformer_lens_bigram.model.attention import (
 )
 from transformer_lens_bigram.model.checkpoint import twin_of, unrecoverable
 from transformer_lens_bigram.model.hooking import undisturbed
+from transformer_lens_bigram.model.taps import Stage, Tap
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,30 @@ class FoldedValues:
     basis: Float[Tensor, "head d_head d_head"] | None  # None unless the heads were refactored
 
     def to_live(self, original: Float[Tensor, "... head d_head"]) -> Tensor:
-        shifted = original - self.bias.to(original)
-        if self.basis is None:
-            return shifted
-        return einsum(shifted, self.basis.to(original), "... head a, head a b -> ... head b")
+        shifted = original - self._bias_for(original)
+        return shifted if self.basis is None else _per_head(shifted, self.basis)
+
+    def to_original(self, live: Float[Tensor, "... head d_head"]) -> Tensor:
+        shifted = live if self.basis is None else _per_head(live, self.basis.inverse())
+        return shifted + self._bias_for(live)
+
+    def _bias_for(self, vectors: Tensor) -> Tensor:
+        """Values may have fewer heads than queries."""
+        return self.bias[:: len(self.bias) // vectors.shape[-2]].to(vectors)
+
+
+def _per_head(vectors: Tensor, matrices: Float[Tensor, "head a b"]) -> Tensor:
+    return einsum(vectors, matrices.to(vectors), "... head a, head a b -> ... head b")
+
+
+def unfolding_taps(model: Model) -> list[Tap]:
+    """Taps by which every hook sees and edits `hook_v` and `hook_z` as the checkpoint has them."""
+    taps = []
+    for layer, folded in enumerate(folded_values(model) or ()):
+        for name in (anatomy.VALUE.format(layer), anatomy.HEAD_OUTPUT.format(layer)):
+            taps.append(Tap(name, Stage.CONVERT, folded.to_original))
+            taps.append(Tap(name, Stage.CONVERT_BACK, folded.to_live))
+    return taps
 
 
 def folded_values(model: Model) -> list[FoldedValues] | None:
@@ -127,22 +149,29 @@ def original_embeddings(model: Model) -> Callable[[Tensor], Tensor]:
     return embed
 
 
-def original_values(model: Model) -> list[Projection]:
-    """Each query head's trained `b_V`, and its trained `W_V` as a map into the live `hook_z`."""
+class HeadMaps(NamedTuple):
+    """A block's maps into its heads' outputs and out of them, for each query head, as trained."""
+
+    value: Projection
+    output: Float[Tensor, "head d_head d_model"]
+
+
+def original_heads(model: Model) -> list[HeadMaps]:
     folded, source = folded_values(model), model
     if processing.norms_folded(model) or processing.heads_refactored(model):
         source = twin_of(model)
         _verify_values(model, source, folded)
-    values = []
+    heads = []
     for layer in range(model.cfg.n_layers):
         value = projection(source, layer, "v")
         weight, bias = (per_query_head(t, model.cfg.n_heads, 0) for t in (value.weight, value.bias))
         if folded and source is model:
             bias = bias + folded[layer].bias.to(bias)
+        output = projection(model, layer, "o").weight
         if folded and (basis := folded[layer].basis) is not None:
-            weight = weight @ basis.to(weight)
-        values.append(Projection(weight, bias))
-    return values
+            output = basis.to(output) @ output
+        heads.append(HeadMaps(Projection(weight, bias), output))
+    return heads
 
 
 def _verify_values(model: Model, twin: Model, folded: list[FoldedValues] | None) -> None:
@@ -172,7 +201,7 @@ def _sample_inputs(model: Model) -> Float[Tensor, "token d_model"]:
 
 def _noise(model: Model) -> float:
     """The relative error that processing the weights in the model's dtype may bring."""
-    return max(8 * torch.finfo(anatomy.dtype_of(model)).eps, 1e-4)
+    return max(8 * anatomy.unit_roundoff(anatomy.dtype_of(model)), 1e-4)
 
 
 def _alike(live: Tensor, original: Tensor, model: Model, axes: tuple[int, int]) -> bool:

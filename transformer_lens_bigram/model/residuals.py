@@ -1,7 +1,6 @@
 """The residual stream between the blocks of a masked or causal model."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from jaxtyping import Float, Int
@@ -11,6 +10,7 @@ from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.hooking import stopping_after
+from transformer_lens_bigram.model.soundness import require_faithful
 
 
 def require_readable(model: Model) -> None:
@@ -24,6 +24,7 @@ def require_readable(model: Model) -> None:
         )
     if model.tokenizer is None:
         raise InputError("This model has no tokenizer, and probes read words. Give it one.")
+    require_faithful(model)
 
 
 def special_tokens(model: Model, bos: bool) -> tuple[list[int], list[int]]:
@@ -52,28 +53,13 @@ def stream_name(model: Model, layer: int) -> str:
     return after_norm if after_norm in model.hook_dict else anatomy.RESID_POST.format(layer - 1)
 
 
-def padding_options(
-    model: Model, tokens: Int[Tensor, "batch pos"], lengths: Sequence[int]
-) -> dict[str, Any]:
-    """What a forward pass needs to know of rows that are padded on the right."""
-    # Given no mask, a model whose tokenizer pads on the left may take its BOS for padding.
-    mask = torch.arange(tokens.shape[1]) < torch.tensor(lengths)[:, None]
-    usual = anatomy.is_bridge(model) or anatomy.is_causal(model)
-    options: dict[str, Any] = {
-        "attention_mask" if usual else "one_zero_attention_mask": mask.long().to(tokens.device)
-    }
-    if anatomy.is_bridge(model):
-        options |= {"use_cache": False, "output_attentions": False}
-    return options
-
-
 @torch.no_grad()
 def residual_streams(
     model: Model, tokens: Int[Tensor, "batch pos"], lengths: Sequence[int], layers: Sequence[int]
 ) -> list[Float[Tensor, "batch pos d_model"]]:
     """The stream entering block 0 (layer 0) or leaving block k - 1. Padding is on the right."""
     names = [stream_name(model, layer) for layer in layers]
-    options = padding_options(model, tokens, lengths)
+    options = anatomy.padding_options(model, tokens, lengths)
     with stopping_after(model, stream_name(model, max(layers))):
         _, cache = model.run_with_cache(tokens, names_filter=names, **options)
     return [cache[name] for name in names]

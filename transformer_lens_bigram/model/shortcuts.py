@@ -15,8 +15,9 @@ from torch.utils._pytree import tree_map_only
 
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.borrowing import replaced
 from transformer_lens_bigram.model.gelu import tanh_gelu
-from transformer_lens_bigram.model.hooking import has_hooks, replaced
+from transformer_lens_bigram.model.hooking import has_hooks
 from transformer_lens_bigram.model.kernel_choice import choose_kernel
 from transformer_lens_bigram.model.kernels import on_trial
 
@@ -61,9 +62,7 @@ class Replay:
         def stand_in(rows: Any) -> Callable[..., Any]:
             return lambda *args, **kwargs: tree_map_only(Tensor, repeated, rows)
 
-        with ExitStack() as stack:
-            for module, rows in self._first_rows.items():
-                stack.enter_context(replaced(module, "forward", stand_in(rows)))
+        with replaced((m, "forward", stand_in(rows)) for m, rows in self._first_rows.items()):
             yield
 
 
@@ -118,12 +117,8 @@ def gelu_sites(model: Model) -> list[tuple[nn.Module, str]]:
     ]
 
 
-@contextmanager
-def fused_gelu(sites: Sequence[tuple[nn.Module, str]]) -> Iterator[None]:
-    with ExitStack() as stack:
-        for module, name in sites:
-            stack.enter_context(replaced(module, name, tanh_gelu))
-        yield
+def fused_gelu(sites: Sequence[tuple[nn.Module, str]]) -> AbstractContextManager[None]:
+    return replaced((module, name, tanh_gelu) for module, name in sites)
 
 
 def quicker_arithmetic(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,11 +12,7 @@ from torch import Tensor
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
-from transformer_lens_bigram.model.hooking import (
-    HookFunction,
-    after_earlier_hooks,
-    attached_functions,
-)
+from transformer_lens_bigram.model.taps import HookFunction, Stage, Tap
 
 
 @contextmanager
@@ -29,34 +26,70 @@ def watching_tokens(model: Model, on_tokens: Callable[[Tensor], None]) -> Iterat
         yield
 
 
-def expect_tokens(model: Model, tokens: Int[Tensor, "batch pos"]) -> tuple[str, HookFunction]:
-    """A hook that raises if the model runs on any other tokens."""
-    name = anatomy.BRIDGE_IDS if anatomy.is_bridge(model) else anatomy.EMBED
-    return name, _TokenCheck(model, tokens)
+class _Arrived(Exception):
+    """Carries what reaches our hook, before any later hook can see it."""
 
 
-class _TokenCheck:
-    def __init__(self, model: Model, tokens: Tensor) -> None:
-        self._model = model
-        self._tokens = tokens
+class TokenGuard:
+    """Keeps weights that were made for some tokens from serving a pass over others."""
 
-    def __call__(self, activation: Tensor, hook: Any) -> None:
+    def __init__(self, model: Model, tokens: Int[Tensor, "batch pos"]) -> None:
+        self.tokens, self._model = tokens, model
+        self._confirmed: set[int] = set()  # the blocks that may run once
+        self._rehearsing = False
+
+    def confirm(self) -> None:
+        """Say that the coming pass is on these tokens."""
+        self._confirmed = set(range(self._model.cfg.n_layers))
+
+    def hook(self) -> tuple[str, HookFunction]:
+        """A hook that confirms the tokens of each pass, and raises on any others."""
+        return anatomy.BRIDGE_IDS if anatomy.is_bridge(self._model) else anatomy.EMBED, self._check
+
+    def taps(self) -> list[Tap]:
+        """Taps that raise in a pass whose tokens nobody has confirmed."""
+        return [
+            Tap(anatomy.VALUE.format(layer), Stage.READ, partial(self._spend, layer))
+            for layer in range(self._model.cfg.n_layers)
+        ]
+
+    def _spend(self, layer: int, value: Tensor) -> None:
+        if layer not in self._confirmed or value.shape[:2] != self.tokens.shape:
+            raise InputError(
+                "This pattern depends on the tokens, and this pass does not show them. Run the "
+                "model on token ids; to generate, use attach and keep the key-value cache on."
+            )
+        self._confirmed.remove(layer)
+
+    def _check(self, activation: Tensor, hook: Any) -> None:
+        if self._rehearsing:
+            raise _Arrived(activation)
         if not self._matches(activation, hook):
             raise InputError(
-                "These hooks were made for other tokens. Call make_hooks again with the tokens "
-                "that you run, or use attach, which reads them as they pass."
+                "These hooks were made for other tokens, or follow a hook that edits the "
+                "embeddings at random. Call make_hooks again with the tokens that you run, or use "
+                "attach, which reads them as they pass."
             )
+        self.confirm()
 
     @torch.no_grad()
     def _matches(self, activation: Tensor, point: Any) -> bool:
-        tokens = self._tokens.to(activation.device)
+        tokens = self.tokens.to(activation.device)
         if anatomy.is_bridge(self._model):
             return torch.equal(activation.long(), tokens.long())
         # A HookedTransformer shows its hooks the embeddings only, which the user's may have edited.
         expected = self._model.embed(tokens)
-        if torch.equal(activation, expected):
-            return True
-        keys = [k for k, check in attached_functions(point, _TokenCheck).items() if check is self]
-        return activation.shape == expected.shape and any(
-            torch.equal(activation, after_earlier_hooks(point, key, expected)) for key in keys
+        if activation.shape != expected.shape:
+            return False
+        return torch.equal(activation, expected) or torch.equal(
+            activation, self._after_earlier_hooks(point, expected)
         )
+
+    def _after_earlier_hooks(self, point: Any, embedded: Tensor) -> Tensor:
+        self._rehearsing = True
+        try:
+            return point(embedded)
+        except _Arrived as arrived:
+            return arrived.args[0]
+        finally:
+            self._rehearsing = False

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from transformer_lens_bigram.corpus.alignment import Aligned
 from transformer_lens_bigram.model import anatomy, shortcuts
 from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.borrowing import evaluating
 from transformer_lens_bigram.model.devices import text_tokens
-from transformer_lens_bigram.model.hooking import evaluating, undisturbed
+from transformer_lens_bigram.model.hooking import undisturbed
 from transformer_lens_bigram.model.residuals import residual_streams
 from transformer_lens_bigram.model.shortcuts import Shortcut
 from transformer_lens_bigram.model.slicing import runs_of

@@ -17,6 +17,7 @@ from transformer_lens_bigram.corpus.words import WordForms
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model import anatomy, residuals
 from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.devices import text_tokens
 from transformer_lens_bigram.model.ranking import log_probabilities
 from transformer_lens_bigram.model.readout import reading_out
@@ -43,6 +44,7 @@ class _Batch(NamedTuple):
     owners: Int[Tensor, " place"]
 
 
+@borrows_model
 def score_sentences(
     model: Model,
     texts: Iterable[str | Sentence],

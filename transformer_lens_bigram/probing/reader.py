@@ -14,6 +14,7 @@ from transformer_lens_bigram.corpus.sentence import Sentence, Sentences, as_sent
 from transformer_lens_bigram.errors import InputError, require_whole_numbers
 from transformer_lens_bigram.model import residuals
 from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.fingerprint import (
     require_same_streams,
     stream_fingerprint,
@@ -40,6 +41,7 @@ Layers = int | Iterable[int] | None
 Readable = Sentences | WordStates
 
 
+@borrows_model
 def word_states(
     model: Model,
     sentences: Sentences,

@@ -10,6 +10,7 @@ import torch
 from transformer_lens_bigram.corpus.schemes import frequent_labels
 from transformer_lens_bigram.errors import InputError, require_whole_numbers
 from transformer_lens_bigram.model.anatomy import Model, device_of
+from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.probing.batches import Examples
 from transformer_lens_bigram.probing.checkpoints import Checkpoint, require_same_run
 from transformer_lens_bigram.probing.probe import in_groups
@@ -33,6 +34,7 @@ _BAR = "Probes: {percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]"
 
 @torch.inference_mode(False)
 @torch.no_grad()
+@borrows_model
 def train_probes(
     model: Model,
     train: Readable,

@@ -14,6 +14,7 @@ from transformer_lens_bigram.corpus.sentence import Sentence, treebank_hash
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.fingerprint import stream_fingerprint
 from transformer_lens_bigram.model.residuals import require_readable
 from transformer_lens_bigram.probing.agreement.items import agreement_pairs
@@ -26,6 +27,7 @@ from transformer_lens_bigram.storage.atomic import PathLike
 logger = logging.getLogger(__name__)
 
 
+@borrows_model
 def evaluate_agreement(
     model: Model,
     pairs: Iterable[MinimalPair | tuple[str, str]] | None = None,
