@@ -4,28 +4,28 @@ from typing import Any
 
 from transformer_lens_bigram.corpus.counting import count_bigrams
 from transformer_lens_bigram.corpus.counts import BigramCounts, is_saved_counts, load_counts
-from transformer_lens_bigram.corpus.files import expanded
+from transformer_lens_bigram.corpus.text import find_sources
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model.vocabulary import Vocabulary
-from transformer_lens_bigram.storage.atomic import Sources, absolute, listed
+from transformer_lens_bigram.storage.atomic import Sources
 
 READING = ("encoding", "column", "markup", "lowercase", "segment")
 
 
 def sorted_out(sources: Sources) -> tuple[list[str], list[str]]:
     """The sources that are saved counts, and those that are text."""
-    names = [name for source in listed(sources) for name in expanded(source)]
-    saved = [name for name in names if is_saved_counts(name)]
-    # A glob over saved counts may also match their token files.
-    rest = [name for name in names if name not in saved]
-    return saved, [name for name in rest if not (saved and name.endswith(".tokens.parquet"))]
+    saved: list[str] = []
+    text: list[str] = []
+    for name in map(str, find_sources(sources)):
+        (saved if is_saved_counts(name) else text).append(name)
+    return saved, text
 
 
 def gather_counts(tokenizer: Any, sources: Sources | BigramCounts, **options: Any) -> BigramCounts:
     """The sum of them all. The options are those of `count_bigrams`."""
     parts = [sources] if isinstance(sources, BigramCounts) else []
     saved, text = sorted_out([] if isinstance(sources, BigramCounts) else sources)
-    parts += map(load_counts, dict.fromkeys(map(absolute, saved)))
+    parts += map(load_counts, saved)
     if parts and not text and (reading := options.keys() & READING):
         raise InputError(f"--{min(reading)} cannot change saved counts. Count the text again.")
     vocabulary = Vocabulary(tokenizer, len(tokenizer))

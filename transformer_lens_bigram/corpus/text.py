@@ -16,27 +16,22 @@ from transformer_lens_bigram.storage.atomic import Sources, listed
 DATA_SET = "hf:"
 _RECORDS = 256
 _BLOCK_CHARACTERS = 2**20
-_CORPUS_FILE = re.compile(
-    r"(?!readme|licen[cs]e|.*\.tokens\.parquet)"
-    r"(.*\.(txt|text|jsonl|ndjson|json|parquet|raw|tokens)|wiki_\d+)"
-)
+_CORPUS_FILE = re.compile(r".*\.(txt|text|jsonl|ndjson|json|parquet|raw|tokens)|wiki_\d+")
 
 
 def find_sources(sources: Sources) -> list[Path | str]:
-    """Every file and data set that is meant, each once."""
-    found: dict[Path | str, Path | str] = {}
-    for source in listed(sources):
-        if source.startswith(DATA_SET):
-            found[source] = source
-            continue
-        paths = files.find_files(source, _CORPUS_FILE.fullmatch)
-        if not paths:
-            raise InputError(
-                f"Found no text at {source}. Give a file, a glob, a folder of .txt, .jsonl or "
-                f".parquet files, or a data set as {DATA_SET}NAME:CONFIG:SPLIT."
-            )
-        found |= {path.resolve(): path for path in paths}
-    return list(found.values())
+    """Every file and then every data set that is meant, each once."""
+    names = listed(sources)
+    data_sets = dict.fromkeys(name for name in names if name.startswith(DATA_SET))
+    local = [name for name in names if name not in data_sets]
+    return [*files.distinct_files(local, _CORPUS_FILE.fullmatch, _no_text), *data_sets]
+
+
+def _no_text(source: str) -> InputError:
+    return InputError(
+        f"Found no text at {source}. Give a file, a glob, a folder of .txt, .jsonl or "
+        f".parquet files, or a data set as {DATA_SET}NAME:CONFIG:SPLIT."
+    )
 
 
 @dataclass(frozen=True)
