@@ -12,7 +12,8 @@ from scipy import sparse
 from transformer_lens_bigram.collector import seldom_collecting
 from transformer_lens_bigram.corpus.count_job import CountJob
 from transformer_lens_bigram.corpus.counts import BigramCounts
-from transformer_lens_bigram.corpus.encoding import Encoder, Segmenter
+from transformer_lens_bigram.corpus.encoding import Encoder
+from transformer_lens_bigram.corpus.segmenting import Segmenter
 from transformer_lens_bigram.corpus.text import Reader, find_sources
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.jobs.cluster import Cluster

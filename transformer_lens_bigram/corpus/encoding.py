@@ -3,7 +3,7 @@
 import threading
 import unicodedata
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,17 +12,16 @@ import numpy as np
 import xxhash
 from jaxtyping import Int
 
+from transformer_lens_bigram.corpus.segmenting import Segmenter, load_segmenter
 from transformer_lens_bigram.corpus.words import WordForms
-from transformer_lens_bigram.errors import InputError, missing_extra
+from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model.vocabulary import Vocabulary, as_in_running_text, lower_cases
 from transformer_lens_bigram.quoting import quote
-from transformer_lens_bigram.storage.user_code import load_definition, names_a_file
 
 LINE_END = -1
 
 _TOKENISING = threading.Lock()  # a tokenizer that is written in Python may be unsafe in two threads
 
-Segmenter = Callable[[str], str | Iterable[Any]]
 Encode = Callable[[list[str]], list[list[int]]]
 
 
@@ -39,7 +38,7 @@ class Encoder:
             )
         self.lowercase = lower_cases(tokenizer) if lowercase is None else lowercase
         self._segment, self._encode = segment, batch_encoder(tokenizer)
-        self._segmenter = _segmenter(segment)
+        self._segmenter = load_segmenter(segment)
 
     def __getstate__(self) -> dict[str, Any]:
         """fugashi's tagger cannot be sent to a worker, which makes its own."""
@@ -47,22 +46,10 @@ class Encoder:
 
     def __call__(self, lines: list[str]) -> Int[np.ndarray, " token"]:
         """The lines' ids, with LINE_END after every line and no other token added."""
-        self._segmenter = self._segmenter or _segmenter(self._segment)
+        self._segmenter = self._segmenter or load_segmenter(self._segment)
         if self._segmenter:
-            lines = [_spaced(self._segmenter(line)) for line in lines]
+            lines = [self._segmenter(line) for line in lines]
         return _flattened(self._encode([s.lower() for s in lines] if self.lowercase else lines))
-
-
-def _spaced(words: Any) -> str:
-    """A segmenter's answer as one string. fugashi's words keep their text in `surface`."""
-    try:
-        return (
-            words if isinstance(words, str) else " ".join(getattr(w, "surface", w) for w in words)
-        )
-    except TypeError:
-        raise InputError(
-            f"A segmenter must return a string or a list of strings, not {words!r:.80}."
-        ) from None
 
 
 def _flattened(lines: list[list[int]]) -> Int[np.ndarray, " token"]:
@@ -71,25 +58,6 @@ def _flattened(lines: list[list[int]]) -> Int[np.ndarray, " token"]:
         ids.fromlist(line)
         ids.append(LINE_END % 2**32)
     return np.frombuffer(ids, np.int32)
-
-
-def _segmenter(segment: str | Segmenter | None) -> Segmenter | None:
-    if callable(segment):
-        return segment
-    if segment is None or segment == "none":
-        return None
-    if names_a_file(segment):
-        if not callable(function := load_definition(segment)):
-            raise InputError(f"{segment} must be a function from a line to its words.")
-        return function
-    if segment != "fugashi":
-        raise InputError(f"Unknown segmenter {segment!r}. Use fugashi, none or FILE.py:FUNCTION.")
-    try:
-        import fugashi
-
-        return fugashi.Tagger("-Owakati").parse
-    except (ImportError, RuntimeError) as error:  # the second: it has no dictionary
-        raise missing_extra("fugashi and its dictionary", "japanese") from error
 
 
 def batch_encoder(tokenizer: Any) -> Encode:
