@@ -15,14 +15,14 @@ import xxhash
 from jaxtyping import Int
 from scipy import sparse
 
-from transformer_lens_bigram.corpus.token_file import TokenFile
+from transformer_lens_bigram.corpus.token_file import TokenFile, saving_beside
 from transformer_lens_bigram.corpus.words import WordForms
 from transformer_lens_bigram.errors import InputError, TooLittleError
 from transformer_lens_bigram.model.anatomy import Model, name_of
 from transformer_lens_bigram.model.vocabulary import vocabulary_of
 from transformer_lens_bigram.quoting import quote
 from transformer_lens_bigram.result import Result
-from transformer_lens_bigram.storage.atomic import PathLike, absolute, atomic_path, check_writable
+from transformer_lens_bigram.storage.atomic import PathLike, absolute, check_writable
 from transformer_lens_bigram.storage.header import Format
 from transformer_lens_bigram.storage.tensors import load_tensors, save_tensors
 
@@ -148,32 +148,18 @@ class BigramCounts(Result):
         arrays = {name: getattr(self.matrix, name) for name in ("data", "indices", "indptr")}
         arrays["unigrams"] = self.unigrams
         arrays["texts"] = np.frombuffer(bytearray(json.dumps(self.texts).encode()), np.uint8)
-        token_file = self._save_tokens(_beside(check_writable(path)))
-        save_tensors(
-            path,
-            FORMAT,
-            {name: torch.from_numpy(array) for name, array in arrays.items()},
-            tokenizer={"name": self.tokenizer_name, "fingerprint": self.fingerprint},
-            settings=self.preparation,
-            sources=self.sources,
-            lines=self.lines,
-            unknown=self.unknown,
-            token_file=token_file,
-        )
-
-    def _save_tokens(self, path: Path) -> str | None:
-        if not self.token_files:
-            return None
-        # The same tokens keep their identity, so that saving over their own file is harmless.
-        identity = "+".join(file.identity for file in self.token_files)
-        with atomic_path(path) as scratch, TokenFile(scratch, identity).writing() as write:
-            for ids in self.token_blocks():
-                write(ids)
-        return identity
-
-
-def _beside(path: Path) -> Path:
-    return path.with_name(path.name + ".tokens.parquet")
+        with saving_beside(check_writable(path), self.token_files) as token_file:
+            save_tensors(
+                path,
+                FORMAT,
+                {name: torch.from_numpy(array) for name, array in arrays.items()},
+                tokenizer={"name": self.tokenizer_name, "fingerprint": self.fingerprint},
+                settings=self.preparation,
+                sources=self.sources,
+                lines=self.lines,
+                unknown=self.unknown,
+                token_file=token_file,
+            )
 
 
 def is_saved_counts(source: str) -> bool:
@@ -202,7 +188,7 @@ def load_counts(path: PathLike, model: Model | None = None) -> BigramCounts:
         tokenizer_name=header["tokenizer"]["name"],
         preparation=header["settings"],
         sources=header["sources"],
-        token_files=(TokenFile(_beside(path), kept),) if kept else (),
+        token_files=(TokenFile.beside(path, kept),) if kept else (),
     )
     if model is not None:
         counts.require_model(model)
