@@ -10,6 +10,7 @@ from scipy import sparse
 
 from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.corpus.encoding import LINE_END, Encoder
+from transformer_lens_bigram.corpus.repeats import require_distinct
 from transformer_lens_bigram.corpus.text import Reader
 from transformer_lens_bigram.corpus.token_file import TokenFile
 from transformer_lens_bigram.errors import InputError
@@ -46,13 +47,15 @@ class CountJob:
                 for write in writers:
                     write(ids)
                 progress(len(ids))
+        records = [self.reader.records[source] for source in sources]
+        require_distinct(records)
         return replace(
             self.blank,
             matrix=tally.merged(),
             unigrams=(tally.occurrences * tally.ordinary)[:-1],
             lines=int(tally.occurrences[LINE_END]),
             unknown=0 if self.unknown_id is None else int(tally.occurrences[self.unknown_id]),
-            sources=[{"name": str(s), "markup": self.reader.markups_found[s]} for s in sources],
+            sources=records,
             token_files=kept,
         )
 
@@ -72,7 +75,7 @@ class CountJob:
     def _unit(self, sources: list[Source]) -> tuple[BigramCounts, list[tuple[bytes, str]]]:
         if unseen := [s for s in sources if isinstance(s, Path) and not s.exists()]:
             raise InputError(f"A worker cannot see {unseen[0]}. Put the corpus on a shared disk.")
-        counts = self.by_blocks(sources, None, int)
+        counts = self.by_blocks(sources, None, lambda tokens: None)
         tokens = [(file.path.read_bytes(), file.identity) for file in counts.token_files]
         return replace(counts, token_files=()), tokens
 

@@ -15,6 +15,7 @@ import xxhash
 from jaxtyping import Int
 from scipy import sparse
 
+from transformer_lens_bigram.corpus.repeats import require_disjoint
 from transformer_lens_bigram.corpus.token_file import TokenFile, saving_beside
 from transformer_lens_bigram.corpus.words import WordForms
 from transformer_lens_bigram.errors import InputError, TooLittleError
@@ -44,7 +45,7 @@ class BigramCounts(Result):
     texts: list[str]
     tokenizer_name: str
     preparation: dict[str, Any]  # what was done to the text before the tokenizer saw it
-    sources: list[dict[str, str]]  # each one's name and markup
+    sources: list[dict[str, str]]  # each one's name, its markup, and a hash of its content
     token_files: tuple[TokenFile, ...] = field(default=())
 
     @property
@@ -72,9 +73,11 @@ class BigramCounts(Result):
         return WordForms(self.texts)
 
     def __repr__(self) -> str:
+        more = f" and {len(self.sources) - 1:,} more" if len(self.sources) > 1 else ""
+        origin = f", from {self.sources[0]['name']}{more}" if self.sources else ""
         return (
             f"{self.tokens:,} tokens ({self.unknown_share:.2%} unknown) in {self.lines:,} lines, "
-            f"{self.matrix.nnz:,} distinct pairs"
+            f"{self.matrix.nnz:,} distinct pairs{origin}"
         )
 
     def _shown(self) -> tuple[pd.DataFrame, list[str]]:
@@ -108,6 +111,7 @@ class BigramCounts(Result):
                 f"Counts by {self.tokenizer_name} with {self.preparation} cannot be added to "
                 f"counts by {other.tokenizer_name} with {other.preparation}. Count both alike."
             )
+        require_disjoint(self, other)
         both_kept = self.token_files and other.token_files
         return replace(
             self,

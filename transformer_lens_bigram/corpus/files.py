@@ -70,7 +70,7 @@ def find_files(source: str, belongs: Belongs) -> list[Path]:
     if not path.exists():
         chosen |= {file for file in candidates if not chosen or "." not in plain_name(file)}
     read = _each_once(file for file in present if file in chosen)
-    if left_out := [file for file in present if file not in chosen]:
+    if left_out := _each_once(file for file in present if file not in chosen):
         logger.warning("In %s, reading %s; left out %s.", source, named(read), named(left_out))
     return read
 
@@ -85,7 +85,7 @@ def files_at(source: str) -> list[Path]:
             found += (entry for entry in _beneath(match, seen) if entry.is_file())
         elif match.is_file():
             found.append(match)
-    return sorted(found)
+    return sorted(set(found))
 
 
 def named(paths: Sequence[Path]) -> str:
@@ -132,7 +132,7 @@ def _entries(folder: Path, *, hidden: bool = False) -> list[Path]:
     try:
         return sorted(entry for entry in folder.iterdir() if hidden or entry.name[0] != ".")
     except OSError as error:
-        raise _unreadable(folder, error) from error
+        raise unreadable(folder, error) from error
 
 
 def _is_folder(path: Path) -> bool:
@@ -143,10 +143,10 @@ def _is_folder(path: Path) -> bool:
             )
         return path.is_dir()
     except OSError as error:
-        raise _unreadable(path, error) from error
+        raise unreadable(path, error) from error
 
 
-def _unreadable(path: Path, error: OSError) -> InputError:
+def unreadable(path: Path, error: OSError) -> InputError:
     return InputError(
         f"Cannot read {path} ({error.strerror}). Make it readable, or name only the other files."
     )
@@ -175,7 +175,7 @@ def normalised_lines(text: str) -> list[str]:
 def too_long(where: str) -> InputError:
     return InputError(
         f"{where} is longer than the limit of {LONGEST_LINE:,} characters. "
-        "Break it into paragraphs or sentences."
+        "Break it into paragraphs or sentences, or if it is JSON, into one object on each line."
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from transformer_lens_bigram.corpus import files
 from transformer_lens_bigram.corpus.markup import MARKUPS, detect_markup, without_markup
+from transformer_lens_bigram.corpus.repeats import TextHash, without_copies
 from transformer_lens_bigram.errors import InputError, first_line
 from transformer_lens_bigram.storage.atomic import Sources, listed
 
@@ -24,7 +25,8 @@ def find_sources(sources: Sources) -> list[Path | str]:
     names = listed(sources)
     data_sets = dict.fromkeys(name for name in names if name.startswith(DATA_SET))
     local = [name for name in names if name not in data_sets]
-    return [*files.distinct_files(local, _CORPUS_FILE.fullmatch, _no_text), *data_sets]
+    paths = files.distinct_files(local, _CORPUS_FILE.fullmatch, _no_text)
+    return [*without_copies(paths), *data_sets]
 
 
 def _no_text(source: str) -> InputError:
@@ -40,7 +42,8 @@ class Reader:
     column: str = "text"
     markup: str = "auto"
     lost: str = "\n"  # stands for a removed word, whose neighbours are not a pair
-    markups_found: dict[Path | str, str] = field(default_factory=dict)  # filled in as it reads
+    # The name, markup and hash of each source, filled in as it is read.
+    records: dict[Path | str, dict[str, str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.markup not in MARKUPS:
@@ -62,12 +65,19 @@ class Reader:
             yield block
 
     def _prose(self, source: Path | str) -> Iterator[list[str]]:
-        blocks = self._raw_blocks(source)
+        record = self.records[source] = {"name": str(source), "markup": self.markup}
+        blocks = self._hashed_blocks(source)
         first = next(blocks, [])
-        if self.markup != "auto":
-            self.markups_found[source] = self.markup
-        markup = self.markups_found.setdefault(source, detect_markup(first))
-        return without_markup(chain([first], blocks), markup, self.lost)
+        if record["markup"] == "auto":
+            record["markup"] = detect_markup(first)
+        return without_markup(chain([first], blocks), record["markup"], self.lost)
+
+    def _hashed_blocks(self, source: Path | str) -> Iterator[list[str]]:
+        content = TextHash()
+        for lines in self._raw_blocks(source):
+            content.add(lines)
+            yield lines
+        self.records[source]["content"] = str(content)
 
     def _raw_blocks(self, source: Path | str) -> Iterator[list[str]]:
         if isinstance(source, str):
@@ -91,7 +101,7 @@ class Reader:
                 opening = next(filter(str.strip, lines), "")
                 is_json = is_json or bool(re.match(r'\s*\{\s*"[^"]*"\s*:.*\}\s*$', opening))
                 if is_json and all(f'"{key}":' in opening for key in ("id", "url", "title")):
-                    self.markups_found[path] = "wikiextractor"
+                    self.records[path]["markup"] = "wikiextractor"
             if not is_json:
                 yield lines
                 continue
