@@ -179,7 +179,7 @@ def too_long(where: str) -> InputError:
     )
 
 
-def require_text(path: Path, opening: bytes) -> None:
+def refuse_disguised(path: Path, opening: bytes) -> None:
     """Refuse a file whose first bytes show it to be something else, whatever its name."""
     for signature, problem in _NOT_TEXT.items():
         if opening.startswith(signature):
@@ -215,7 +215,7 @@ def line_blocks(
                 ended = not (block := file.read(_BLOCK_BYTES))
                 if not opening:
                     opening = block[:64]
-                    require_text(path, opening)
+                    refuse_disguised(path, opening)
                 text = rest + decoder.decode(block, final=ended)
                 if number == 1 and "\0" in text[:4096]:
                     raise UnicodeDecodeError(encoding, b"", 0, 0, "it holds zero bytes")

@@ -3,12 +3,29 @@
 import html
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
+
+from transformer_lens_bigram.corpus.files import normalised_lines
 
 MARKUPS = ("auto", "none", "wikitext", "wikiextractor")
 
 _HEADING = re.compile(r"^[ \t]*= .* =[ \t]*$", re.MULTILINE)
 _DOCUMENT_START = re.compile(r"\s*<doc [^>]*id=")
-_STRAY_TAG = re.compile(r"</?(?:br|poem|nowiki|onlyinclude|section|templatestyles|ref)\b[^<>]*>")
+# With no semicolon it is no entity, as in the address ?a=1&copy=2.
+_ENTITY = re.compile(r"&#?\w+;")
+_ATTRIBUTES = r"(?:\s[^<>=]*=[^<>]*)?\s*/?"
+_FOOTNOTE = re.compile(rf"<ref{_ATTRIBUTES}(?<!/)>[^<]*</ref>", re.IGNORECASE)
+_BREAKING_TAG = re.compile(
+    r"</?(?:blockquote|br|caption|center|d[dlt]|div|gallery|h[1-6r]|li|[ou]l|p|poem|pre|table"
+    rf"|t[dhr]){_ATTRIBUTES}>",
+    re.IGNORECASE,
+)
+_INLINE_TAG = re.compile(
+    r"</?(?:a|abbr|b|bd[io]|big|chem|cite|code|del|dfn|em|font|i|includeonly|ins|kbd|mark|math"
+    r"|noinclude|nowiki|onlyinclude|q|ref|references|s|samp|section|small|span|strike|strong"
+    rf"|su[bp]|templatestyles|time|tt|u|var|wbr){_ATTRIBUTES}>",
+    re.IGNORECASE,
+)
 _WIKITEXT_RULES = [
     (_HEADING, ""),
     (re.compile(r" @([-,.])@ "), r"\1"),
@@ -36,6 +53,13 @@ def detect_markup(lines: list[str]) -> str:
     return "wikitext" if spaced > 2 * tight else "none"
 
 
+def is_from_wikiextractor(record: dict[str, Any], file_name: str) -> bool:
+    """Many a crawl has these keys too, but not WikiExtractor's addresses or file names."""
+    if not record.keys() >= {"id", "url", "title"}:
+        return False
+    return "?curid=" in str(record["url"]) or bool(re.fullmatch(r"wiki_\d+", file_name))
+
+
 def _from_wikitext(lines: list[str], lost: str) -> list[str]:
     text = "\n".join(lines)
     for rule, replacement in _WIKITEXT_RULES:
@@ -50,10 +74,21 @@ def _from_wikiextractor(blocks: Iterable[list[str]]) -> Iterator[list[str]]:
         kept = []
         for line in filter(None, map(str.strip, lines)):
             if _DOCUMENT_START.match(line):
-                title = html.unescape(line.partition(' title="')[2].removesuffix('">'))
+                title = _unescaped(line.partition(' title="')[2].removesuffix('">'))
             elif line != "</doc>":
-                text = html.unescape(line)
+                text = _unescaped(line)
                 if text != title:
-                    kept.append(_STRAY_TAG.sub("", text))
+                    kept += _without_tags(text).split("\n")
                 title = None
         yield kept
+
+
+def _unescaped(text: str) -> str:
+    return "\n".join(normalised_lines(_ENTITY.sub(lambda entity: html.unescape(entity[0]), text)))
+
+
+def _without_tags(text: str) -> str:
+    if "<" not in text:
+        return text
+    text = _INLINE_TAG.sub("", _FOOTNOTE.sub("", text))
+    return re.sub("  +", " ", _BREAKING_TAG.sub("\n", text))

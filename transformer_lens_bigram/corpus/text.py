@@ -9,7 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from transformer_lens_bigram.corpus import files
-from transformer_lens_bigram.corpus.markup import MARKUPS, detect_markup, without_markup
+from transformer_lens_bigram.corpus.markup import (
+    MARKUPS,
+    detect_markup,
+    is_from_wikiextractor,
+    without_markup,
+)
 from transformer_lens_bigram.corpus.repeats import TextHash, without_copies
 from transformer_lens_bigram.errors import InputError, first_line
 from transformer_lens_bigram.storage.atomic import Sources, listed
@@ -18,6 +23,10 @@ DATA_SET = "hf:"
 _RECORDS = 256
 _BLOCK_CHARACTERS = 2**20
 _CORPUS_FILE = re.compile(r".*\.(txt|text|jsonl|ndjson|json|parquet|raw|tokens)|wiki_\d+")
+_NOT_PROSE = (".csv", ".tsv", ".conll", ".conllu", ".conllx", ".xml", ".htm", ".html", ".xhtml")
+_JSON_OBJECT = re.compile(r'\{\s*"[^"\n]*"\s*:')
+_JSON_ARRAY = re.compile(r'\[\s*(\{\s*"[^"\n]*"\s*:|"([^"\\\n]|\\.)*"\s*,\s*")')
+_WEB_PAGE = re.compile(r"<(!doctype html|html|\?xml)\b", re.IGNORECASE)
 
 
 def find_sources(sources: Sources) -> list[Path | str]:
@@ -83,7 +92,7 @@ class Reader:
         if isinstance(source, str):
             return self._split(source, self._data_set(source))
         name = files.plain_name(source)
-        if name.endswith((".csv", ".tsv", ".conllu", ".xml", ".html")):
+        if name.endswith(_NOT_PROSE):
             raise InputError(
                 f"{source} is a table or markup, not prose. Save its text as .txt, or in the "
                 f"column {self.column!r} of a .jsonl or .parquet file."
@@ -95,36 +104,41 @@ class Reader:
         )
 
     def _text(self, path: Path) -> Iterator[list[str]]:
-        is_json = files.plain_name(path).endswith((".jsonl", ".ndjson", ".json"))
+        is_json = None
         for start, lines in files.line_blocks(path, self.encoding):
-            if start == 1:  # WikiExtractor's --json output has no ending to tell it by
-                opening = next(filter(str.strip, lines), "")
-                is_json = is_json or bool(re.match(r'\s*\{\s*"[^"]*"\s*:.*\}\s*$', opening))
-                if is_json and all(f'"{key}":' in opening for key in ("id", "url", "title")):
-                    self.records[path]["markup"] = "wikiextractor"
+            if is_json is None and (opening := "\n".join(lines).lstrip()):
+                is_json = _holds_json_lines(path, opening)
             if not is_json:
                 yield lines
                 continue
             texts = [
-                self._field(line, f"{path}, line {number}")
+                self._field(line, path, number)
                 for number, line in enumerate(lines, start)
                 if line.strip()
             ]
             yield _lines_of(texts)
 
-    def _field(self, line: str, where: str) -> str | None:
+    def _field(self, line: str, path: Path, number: int) -> str | None:
+        where = f"{path}, line {number}"
         try:
             record = json.loads(line)
         except json.JSONDecodeError as error:
             raise InputError(f"{where}: {error.msg}. Write one JSON object on each line.") from None
         self._require_column(where, record if isinstance(record, dict) else [])
-        return self._checked(record[self.column], where)
+        text, found = self._checked(record[self.column], where), self.records[path]
+        if found["markup"] == "auto" and is_from_wikiextractor(record, files.plain_name(path)):
+            found["markup"] = "wikiextractor"
+        if text and found["markup"] == "wikiextractor":
+            return text.removeprefix(f"{record.get('title')}\n\n")
+        return text
 
     def _parquet(self, path: Path) -> Iterator[list[Any]]:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
         try:
+            with path.open("rb") as raw:
+                files.refuse_disguised(path, raw.read(64))
             with pq.ParquetFile(path) as file:
                 self._require_column(str(path), file.schema_arrow.names)
                 for batch in file.iter_batches(_RECORDS, columns=[self.column]):
@@ -175,6 +189,19 @@ class Reader:
         if value and len(value) > files.LONGEST_LINE:
             raise files.too_long(where)
         return value
+
+
+def _holds_json_lines(path: Path, opening: str) -> bool:
+    """By its name or its opening, since WikiExtractor's --json output has no ending."""
+    named_so = files.plain_name(path).endswith((".jsonl", ".ndjson", ".json"))
+    if _JSON_ARRAY.match(opening) or (named_so and opening.startswith("[")):
+        raise InputError(
+            f"{path} holds a JSON array, not JSON Lines. Write one object on each line, as "
+            "pandas.read_json(OLD).to_json(NEW, orient='records', lines=True) does."
+        )
+    if _WEB_PAGE.match(opening):
+        raise InputError(f"{path} is HTML or XML, not prose. Save its text as plain text.")
+    return named_so or bool(_JSON_OBJECT.match(opening))
 
 
 def _lines_of(texts: list[str | None]) -> list[str]:
