@@ -23,8 +23,8 @@ def add_text(parser: argparse.ArgumentParser) -> Any:
     group.add_argument("--column", help="the column of text (default: text)")
     group.add_argument(
         "--markup",
-        choices=["auto", "none", "wikitext", "wikiextractor"],
-        help="markup to take out (default: auto)",
+        choices=["auto", "none", "wikitext", "wikiextractor", "wrapped"],
+        help="markup to take out, or wrapped to join hard-wrapped lines (default: auto)",
     )
     return group
 

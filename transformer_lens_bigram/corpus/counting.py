@@ -14,7 +14,7 @@ from transformer_lens_bigram.corpus.count_job import CountJob
 from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.corpus.encoding import Encoder
 from transformer_lens_bigram.corpus.segmenting import Segmenter
-from transformer_lens_bigram.corpus.text import Reader, find_sources
+from transformer_lens_bigram.corpus.text import Reader, find_sources, report_markup
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.jobs.cluster import Cluster
 from transformer_lens_bigram.model.anatomy import Model
@@ -74,8 +74,7 @@ def count_bigrams(
             counts = job.by_blocks(found, cluster, bar.update, **_pool(segment, found))
     if not counts.unigrams.any():
         raise InputError(f"Found no text that the tokenizer knows in {', '.join(names)}.")
-    for kind in sorted({source["markup"] for source in counts.sources} - {"none", markup}):
-        logger.warning("Found %s markup and took it out; --markup none would leave it.", kind)
+    report_markup(counts.sources, markup)
     if counts.unknown_share > 0.05:
         logger.warning(
             "%.0f%% of the tokens are unknown. Check the corpus's language and --lowercase.",

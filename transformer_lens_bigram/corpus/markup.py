@@ -7,7 +7,7 @@ from typing import Any
 
 from transformer_lens_bigram.corpus.files import normalised_lines
 
-MARKUPS = ("auto", "none", "wikitext", "wikiextractor")
+MARKUPS = ("auto", "none", "wikitext", "wikiextractor", "wrapped")
 
 _HEADING = re.compile(r"^[ \t]*= .* =[ \t]*$", re.MULTILINE)
 _DOCUMENT_START = re.compile(r"\s*<doc [^>]*id=")

@@ -1,14 +1,15 @@
 """The lines of a corpus: from text files, JSON Lines, Parquet or a Hugging Face data set."""
 
 import json
+import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from transformer_lens_bigram.corpus import files
+from transformer_lens_bigram.corpus import files, wrapping
 from transformer_lens_bigram.corpus.markup import (
     MARKUPS,
     detect_markup,
@@ -18,6 +19,8 @@ from transformer_lens_bigram.corpus.markup import (
 from transformer_lens_bigram.corpus.repeats import TextHash, without_copies
 from transformer_lens_bigram.errors import InputError, first_line
 from transformer_lens_bigram.storage.atomic import Sources, listed
+
+logger = logging.getLogger(__name__)
 
 DATA_SET = "hf:"
 _RECORDS = 256
@@ -75,11 +78,18 @@ class Reader:
 
     def _prose(self, source: Path | str) -> Iterator[list[str]]:
         record = self.records[source] = {"name": str(source), "markup": self.markup}
-        blocks = self._hashed_blocks(source)
-        first = next(blocks, [])
+        rest = wrapping.stretches(self._hashed_blocks(source))
+        first = next(rest, [])
+        runs: Iterator[list[str]] = chain([first], rest)
         if record["markup"] == "auto":
             record["markup"] = detect_markup(first)
-        return without_markup(chain([first], blocks), record["markup"], self.lost)
+            if record["markup"] == "none":
+                wrapped = wrapping.is_wrapped(first)
+                record["markup"] = "wrapped" if wrapped else "none"
+                runs = wrapping.checked(runs, wrapped, str(source))
+        if record["markup"] == "wrapped":
+            return wrapping.unwrapped(runs, str(source))
+        return without_markup(runs, record["markup"], self.lost)
 
     def _hashed_blocks(self, source: Path | str) -> Iterator[list[str]]:
         content = TextHash()
@@ -205,6 +215,22 @@ def _holds_json_lines(path: Path, opening: str) -> bool:
 
 
 def _lines_of(texts: list[str | None]) -> list[str]:
+    """With a blank line after each record, so that no paragraph runs into the next."""
+    joined = "".join(f"{text}\n\n" for text in texts if text)
     # JSON can escape half a character, which no tokenizer accepts.
-    joined = re.sub("[\ud800-\udfff]", "\ufffd", "\n".join(filter(None, texts)))
-    return files.normalised_lines(joined.replace("\r", "\n"))
+    joined = re.sub("[\ud800-\udfff]", "\ufffd", joined)
+    return files.normalised_lines(joined.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def report_markup(records: Iterable[dict[str, str]], asked: str) -> None:
+    """Say what was done to the sources without being asked for."""
+    sources: dict[str, list[Path]] = {}
+    for record in records:
+        sources.setdefault(record["markup"], []).append(Path(record["name"]))
+    for kind in sorted(sources.keys() - {"none", asked}):
+        done = (
+            "Found hard-wrapped prose and joined its lines"
+            if kind == "wrapped"
+            else f"Found {kind} markup and took it out"
+        )
+        logger.warning("%s, in %s; --markup none would leave it.", done, files.named(sources[kind]))

@@ -17,7 +17,7 @@ from transformer_lens_bigram.corpus.parsing.parser import describe, load_parser,
 from transformer_lens_bigram.corpus.parsing.result import PARSED, ParsedCorpus
 from transformer_lens_bigram.corpus.parsing.splitting import Splitter
 from transformer_lens_bigram.corpus.sentence import Sentence
-from transformer_lens_bigram.corpus.text import Reader, find_sources
+from transformer_lens_bigram.corpus.text import Reader, find_sources, report_markup
 from transformer_lens_bigram.errors import InputError, require_count, require_seed, require_share
 from transformer_lens_bigram.jobs.cluster import Cluster, connected
 from transformer_lens_bigram.progress import progress_bar
@@ -79,6 +79,7 @@ def parse_corpus(
         texts = (text for lines in reader.blocks(found) for text in splitter.sentences(lines))
         texts = progress_bar(progress, texts, desc="Reading", unit=" sentences", unit_scale=True)
         candidates = _shuffled_candidates(texts, rules, int(seed), removed)
+        report_markup(reader.records.values(), markup)
         settings |= {"text": hash_of(candidates)}
         if out:
             out.held.require(settings)
@@ -89,7 +90,8 @@ def parse_corpus(
         passed, broken = job.run(candidates, enough, client, processes, progress)
         removed.update(broken)
         removed[UNSAMPLED] += len(candidates) - len(passed) - broken.total()
-        result = _sampled(passed, removed, settings | {"sources": names})
+        read = {"sources": names, "read": list(reader.records.values())}
+        result = _sampled(passed, removed, settings | read)
         if out:
             result.fill(out)
     return result

@@ -64,7 +64,8 @@ class ParsedCorpus(Result):
             "removed": self.removed,
             "groups": self.groups.head(20).to_dict("records"),
         }
-        same = {name: value for name, value in self.settings.items() if name != "sources"}
+        may_differ = ("sources", "read")  # the same text may be given under other names
+        same = {name: value for name, value in self.settings.items() if name not in may_differ}
         out.fill(
             same,
             record,

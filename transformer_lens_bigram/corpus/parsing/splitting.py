@@ -10,7 +10,6 @@ from transformer_lens_bigram.corpus.words import CLOSERS
 
 _OPENERS = "\"'“‘(\\[«"
 _END = re.compile(rf"[.!?…][{CLOSERS}]* | [.!?] |[。｡！？]+[{CLOSERS}]*")
-_ENDED = re.compile(rf"[.!?…:。｡！？][{CLOSERS}]*$")
 _NEXT_WORD = re.compile(rf"[{_OPENERS}]*(\w*\.?)")
 _QUOTED = re.compile("「[^「」]*」|『[^『』]*』|（[^（）]*）")
 _BEFORE_A_NAME = re.compile(
@@ -19,7 +18,6 @@ _BEFORE_A_NAME = re.compile(
 _BEFORE_A_NUMBER = re.compile(r"\W*(approx|art|ca?|ch|est|fig|fl|nos?|op|pp?|pt|vols?)\.", re.I)
 # After an abbreviation, only these show that a sentence has ended: "in the U.S. The next".
 _OPENING_WORD = re.compile(r"An?|The|This|These|There|They|Their|He|His|She|Her|Its?|In|We|However")
-_WIDEST_WRAP = 160
 
 
 class Splitter:
@@ -31,8 +29,8 @@ class Splitter:
         )
 
     def sentences(self, lines: list[str]) -> Iterator[str]:
-        """With one space between words. A line's end ends a sentence, unless it was wrapped."""
-        for line in _unwrapped([" ".join(line.split()) for line in lines]):
+        """With one space between words. A line's end ends a sentence."""
+        for line in (" ".join(line.split()) for line in lines):
             cuts = [0, *self._ends(line), len(line)]
             yield from filter(None, (line[start:end].strip() for start, end in pairwise(cuts)))
 
@@ -56,23 +54,3 @@ class Splitter:
         if numbered or _BEFORE_A_NAME.fullmatch(chunk):
             return True
         return not _OPENING_WORD.fullmatch(following) and self._abbreviates(chunk)
-
-
-def _unwrapped(lines: list[str]) -> Iterator[str]:
-    """Paragraphs. Text is taken as wrapped if most of its fuller lines stop mid-sentence."""
-    width = sorted(map(len, lines))[len(lines) * 9 // 10]
-    full = [line for line in lines if len(line) > 0.7 * width]
-    broken = sum(
-        not _ENDED.search(line) and following[:1].islower() and len(line) > 0.7 * width
-        for line, following in pairwise(lines)
-    )
-    if width > _WIDEST_WRAP or broken <= len(full) / 3 or "".join(lines).islower():
-        yield from lines
-        return
-    paragraph = []
-    for line in lines:
-        paragraph.append(line)
-        if len(line) <= 0.7 * width:
-            yield " ".join(paragraph)
-            paragraph = []
-    yield " ".join(paragraph)
