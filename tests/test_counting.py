@@ -3,9 +3,14 @@
 import bz2
 import gc
 import gzip
+import html
+import itertools
 import json
 import lzma
+import textwrap
 import unicodedata
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,11 +22,16 @@ from hypothesis import strategies as st
 
 import transformer_lens_bigram as tlb
 from tests.corpus_oracle import as_counter, encode, pair_counts, sample_lines
-from transformer_lens_bigram.corpus import count_job, files, text
+from tests.test_faults import finishes
+from transformer_lens_bigram.cli.main import main
+from transformer_lens_bigram.corpus import count_job, files, text, wrapping
+from transformer_lens_bigram.corpus.gathering import gather_counts
+from transformer_lens_bigram.corpus.segmenting import load_segmenter
 from transformer_lens_bigram.corpus.words import WordForms
 
 LINES = [*sample_lines(60), "café 猫 が 鳴く"]
 TEXT = "\n".join(LINES) + "\n"
+LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"
 
 
 @pytest.fixture(scope="module")
@@ -148,8 +158,17 @@ def test_another_encoding_is_read_only_when_named(count):
         ("a", "a.txt", {"segment": "mecab"}, "Unknown segmenter"),
         ("a", "a.txt", {"segment": lambda line: [(line, "noun")]}, "list of strings"),
         (b"\x28\xb5\x2f\xfd broken", "a.zst", {}, "a.zst.*whole"),
+        ("a b".encode("utf-16"), "a.txt", {}, "It is UTF-16: give utf-16 as --encoding"),
+        (LFS_POINTER, "a.txt.xz", {}, "Git LFS pointer.*git lfs pull"),
+        (LFS_POINTER, "a.parquet", {}, "Git LFS pointer.*git lfs pull"),
+        ("{\\rtf1\\ansi the cat}", "a.txt", {}, "Rich Text.*plain text"),
+        ('[{"text": "a"}]', "a.json", {}, "JSON array.*one object on each line"),
+        ('[\n  {\n    "text": "a"\n  }\n]', "a.txt", {}, "JSON array"),
+        ('["the cat", "a dog"]', "a.txt", {}, "JSON array"),
+        ('{"text": "a\n{"text": "b"}', "a.txt", {}, "line 1.*one JSON object"),
+        ("<!DOCTYPE html>\n<p>Not found</p>", "a.txt", {}, "HTML or XML"),
     ],
-    ids=range(11),
+    ids=range(20),
 )
 def test_bad_input(count, content, name, options, message):
     with pytest.raises(tlb.InputError, match=message):
@@ -258,3 +277,188 @@ def test_the_last_ids_of_a_large_vocabulary(size):
     tally.add(np.array([size - 1, size - 2, size - 1, -1, 0, size - 1, -1], np.int32))
     expected = {(size - 1, size - 2): 1, (size - 2, size - 1): 1, (0, size - 1): 1}
     assert dict(tally.merged().todok().items()) == expected
+
+
+def test_a_glob_gives_the_same_counts_beside_saved_ones(tokenizer, count, tmp_path, caplog):
+    first = count(TEXT)
+    first.save(tmp_path / "all.counts")
+    (tmp_path / "README.txt").write_text("not the corpus")
+    (tmp_path / "twin.txt").write_text(TEXT, "utf-8")
+    again = gather_counts(tokenizer, f"{tmp_path}/*")
+    assert again.digest == first.digest and repr(again).endswith("corpus.txt")
+    assert "README.txt" in caplog.text and "(twin.txt): exact copies" in caplog.text
+
+
+def test_text_that_counts_hold_already_is_refused(count, tmp_path, folder_of, capsys):
+    first, second = count("the cat", "a.txt"), count("New York", "b.txt")
+    first.save(saved := tmp_path / "saved")
+    moved = count(gzip.compress(b"the cat\r\n"), "c.txt.gz")
+    for left, right in ((first, first), (first + second, second), (tlb.load_counts(saved), moved)):
+        with pytest.raises(tlb.InputError, match=r"same text as .*counted twice"):
+            left + right
+    with pytest.raises(tlb.InputError, match=r"c.txt.gz has the same text as .*a.txt"):
+        tlb.count_bigrams(folder_of("gpt2"), tmp_path)
+    command = ["count", folder_of("gpt2"), saved, tmp_path / "b.txt", "--out", saved]
+    assert [main(list(map(str, command))) for _ in range(2)] == [0, 1]
+    assert "counted twice" in capsys.readouterr().err
+    assert tlb.load_counts(saved).digest == (first + second).digest
+
+
+def test_other_columns_and_empty_files_are_no_repeats(count, tokenizer, tmp_path):
+    row = json.dumps({"text": "the cat", "summary": "New York"})
+    both = count(row, "a.jsonl") + count(row, "a.jsonl", column="summary")
+    assert as_counter(both) == pair_counts(encode(tokenizer, ["the cat", "New York"]))
+    (tmp_path / "b.txt").write_text("\n")
+    (tmp_path / "c.txt").write_text("\n\n")
+    assert tlb.count_bigrams(tokenizer, tmp_path).lines == 1
+
+
+def test_counts_with_no_hashes_add_but_not_to_their_own_text(count, tokenizer):
+    old, lines = tlb.load_counts(Path(__file__).parent / "formats/1/counts"), sample_lines(40)
+    others = sample_lines(40, seed=1)
+    new = count("\n".join(others))  # under the name that the old counts record
+    assert as_counter(old + new) == pair_counts(encode(tokenizer, lines + others))
+    own = count("\n".join(lines))
+    for left, right in ((old, old), (own, old), (old + new, old), (old + new, own)):
+        with pytest.raises(tlb.InputError, match="counted twice"):
+            left + right
+
+
+def held_at(path):
+    counts = tlb.load_counts(path)
+    blocks = counts.token_blocks() if counts.token_files else []
+    return counts.digest, [token for block in blocks for token in block]
+
+
+@pytest.mark.parametrize("keep_tokens", [True, False])
+def test_a_kill_at_any_step_leaves_counts_with_their_tokens(count, tmp_path, keep_tokens):
+    old, new = count("the cat"), count("New York high", keep_tokens=keep_tokens)
+    outcomes = []
+    for steps in itertools.count():
+        (folder := tmp_path / str(steps)).mkdir()
+        old.save(path := folder / "counts")
+        before = held_at(path)
+        finished = finishes(lambda path=path: new.save(path), steps)
+        outcomes.append(held_at(path))
+        tlb.load_counts(path).save(path)
+        assert held_at(path) == outcomes[-1]
+        assert len(list(folder.glob("*tokens*"))) == bool(outcomes[-1][1])
+        if finished:
+            break
+    assert outcomes[-1][0] == new.digest and bool(outcomes[-1][1]) == keep_tokens
+    assert outcomes[0] == before
+    assert all(outcome in (before, outcomes[-1]) for outcome in outcomes)
+
+
+def test_saving_with_no_tokens_removes_the_old_ones(count, tmp_path):
+    counts = count(TEXT)
+    counts.save(tmp_path / "saved")
+    assert (tmp_path / "saved.tokens.parquet").exists()
+    replace(counts, token_files=()).save(tmp_path / "saved")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["corpus.txt", "saved"]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def lines_of(content, name="corpus.txt", **options):
+        (tmp_path / name).write_text(content, "utf-8")
+        blocks = text.Reader(**options).blocks([tmp_path / name])
+        return [line for block in blocks for line in block]
+
+    return lines_of
+
+
+PARAGRAPHS = [
+    " ".join(sample_lines(5, seed)).replace("fox lazy", "fox-like--lazy") for seed in range(80)
+]
+WRAPPED = [textwrap.fill(paragraph, 70) for paragraph in PARAGRAPHS]
+
+
+def test_wrapped_prose_gives_the_clean_counts(count, caplog):
+    heading = "CHAPTER I\nThe Cat\n\n"
+    counts = count(heading + "\n\n".join(WRAPPED))
+    assert counts.sources[0]["markup"] == "wrapped" and "hard-wrapped" in caplog.text
+    assert counts.digest == count(heading + "\n".join(PARAGRAPHS)).digest
+    assert count("\n\n".join(WRAPPED), markup="none").lines > 2 * len(PARAGRAPHS)
+
+
+@given(block=st.integers(1, 500), stretch=st.integers(60, 200))
+def test_paragraphs_are_whole_wherever_blocks_end(tmp_path_factory, block, stretch):
+    (path := tmp_path_factory.mktemp("text") / "a.txt").write_text("\n\n".join(WRAPPED))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(files, "_BLOCK_BYTES", block)
+        patch.setattr(wrapping, "_STRETCH_LINES", stretch)
+        assert list(text.Reader().blocks([path])) == [PARAGRAPHS]
+
+
+def test_wrapped_records_and_wrapped_japanese(read):
+    records = [json.dumps({"text": paragraph.replace("\n", "\r\n")}) for paragraph in WRAPPED]
+    assert read("\n".join(records), "a.jsonl") == PARAGRAPHS
+    japanese = ["猫は1945年に新しいCPUを買い、電車で学校へ行った。" * n for n in range(2, 9)]
+    wrapped = "\n\n".join(textwrap.fill(paragraph, 25) for paragraph in japanese)
+    assert read(wrapped) == japanese
+
+
+SHORT_ENDED = [p for p in WRAPPED if len(p.rpartition("\n")[2]) < 45]
+
+
+@pytest.mark.parametrize(
+    "layout",
+    ["\n".join(SHORT_ENDED), "\n".join(SHORT_ENDED).replace("\n", "\n\n")],
+    ids=["no blank lines", "double spacing"],
+)
+def test_wrapping_with_unmarked_paragraphs_needs_its_option(read, layout):
+    with pytest.raises(tlb.InputError, match=r"hard-wrapped.*--markup wrapped.*--markup none"):
+        read(layout)
+    assert read(layout, markup="wrapped") == [PARAGRAPHS[WRAPPED.index(p)] for p in SHORT_ENDED]
+
+
+def test_wrapping_in_parts_or_with_cut_words_is_refused(read):
+    parts = ["\n\n".join(WRAPPED * 12), "\n".join(sample_lines(5000))]
+    for mixed in (parts, parts[::-1]):
+        with pytest.raises(tlb.InputError, match="only in parts"):
+            read("\n\n".join(mixed))
+    with pytest.raises(tlb.InputError, match="hyphen"):
+        read("\n\n".join(paragraph.replace("\n", " un-\n") for paragraph in WRAPPED))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["the old farmer near the young guards laughs"] * 40,
+        ["The old farmer near the young guards laughs."] * 40,
+        ["And still the kettle mutters on the stove,"] * 3
+        + ["The cat asleep beneath it all the day."],
+        ["猫は新しい本を買い、電車で学校へ行った。"] * 40,
+    ],
+    ids=["no marks", "sentences", "verse", "japanese"],
+)
+def test_lines_of_like_length_are_not_taken_for_wrapping(read, lines):
+    assert read("\n\n".join(["\n".join(lines)] * 3)) == lines * 3
+
+
+@pytest.mark.parametrize("escape", [str, html.escape])
+def test_wikiextractors_tags_leave_the_prose(read, escape):
+    marked = escape(
+        'red<br>wood and <ins>new</ins> <a href="a%20b">oak</a>s<ref name=x>p. 3</ref> <br />'
+        "if a<b and c>d, see ?a=1&copy=2"
+    )
+    prose = ["red", "wood and new oaks", "if a<b and c>d, see ?a=1&copy=2"]
+    assert read(f'<doc id="1" url="u" title="T">\nT\n\n{marked}\n</doc>') == prose
+    record = {"id": "1", "url": "wiki?curid=1", "title": "T", "text": f"T\n\n{marked}"}
+    assert read(json.dumps(record), "a.jsonl") == prose
+
+
+def test_other_json_lines_are_read_as_written(read):
+    written = "see ?a=1&copy=2 or &amp; and <b>this</b>"
+    record = {"id": "1", "url": "wiki/T", "title": "T", "text": written}
+    assert read(json.dumps(record), "a.jsonl") == [written]
+
+
+def test_fugashi_takes_a_line_of_a_million_characters(count, folder_of):
+    counts = count("世界の本を買う。" * 127_500, tokenizer=folder_of("japanese"), segment="fugashi")
+    one = count("世界の本を買う。", tokenizer=folder_of("japanese"), segment="fugashi")
+    assert (counts.lines, counts.tokens) == (1, 127_500 * one.tokens)
+    assert counts.matrix.sum() == counts.tokens - 1
+    unbroken = "世界の本" * 6000
+    assert load_segmenter("fugashi")(f"{unbroken}\0猫").replace(" ", "") == f"{unbroken}猫"

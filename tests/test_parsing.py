@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import textwrap
 
 import pandas as pd
 import pytest
@@ -127,12 +128,15 @@ def test_splitting(nlp):
         "Ok",
     ]
     assert list(Splitter(nlp).sentences([" ".join(sentences)])) == sentences
-    wrapped = [
-        "The ferns drip all day and the moss",
-        "waits for rain. Owls knit in the old",
-        "barn.",
-    ]
-    assert list(Splitter(nlp).sentences(wrapped))[1] == "Owls knit in the old barn."
+
+
+def test_wrapped_prose_gives_the_same_sentences(parse):
+    paragraphs = [" ".join(PLAIN[start : start + 8]) for start in (0, 8, 16)]
+    wrapped = "\n\n".join(textwrap.fill(paragraph, 44) for paragraph in paragraphs)
+    found = parse(wrapped.split("\n"), filter="none")
+    texts = [sentence.text for sentence in found.train + found.dev + found.test]
+    assert sorted(texts) == sorted(PLAIN[:24])
+    assert [record["markup"] for record in found.settings["read"]] == ["wrapped"]
 
 
 @given(st.lists(st.text('aB .!?"\t。「」', min_size=1), min_size=1, max_size=5))
