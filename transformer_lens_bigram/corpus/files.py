@@ -179,8 +179,12 @@ def too_long(where: str) -> InputError:
     )
 
 
-def refuse_disguised(path: Path, opening: bytes) -> None:
+def refuse_disguised(path: Path) -> None:
     """Refuse a file whose first bytes show it to be something else, whatever its name."""
+    if not path.is_file():  # a pipe can be read only once
+        return
+    with path.open("rb") as file:
+        opening = file.read(64)
     for signature, problem in _NOT_TEXT.items():
         if opening.startswith(signature):
             raise InputError(f"{path} {problem}")
@@ -210,12 +214,11 @@ def line_blocks(
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
     number, rest, ended, opening = 1, "", False, b""
     try:
+        refuse_disguised(path)
         with xopen(path, "rb", threads=0) as file:
             while not ended:
                 ended = not (block := file.read(_BLOCK_BYTES))
-                if not opening:
-                    opening = block[:64]
-                    refuse_disguised(path, opening)
+                opening = opening or block[:4]
                 text = rest + decoder.decode(block, final=ended)
                 if number == 1 and "\0" in text[:4096]:
                     raise UnicodeDecodeError(encoding, b"", 0, 0, "it holds zero bytes")

@@ -147,8 +147,7 @@ class Reader:
         import pyarrow.parquet as pq
 
         try:
-            with path.open("rb") as raw:
-                files.refuse_disguised(path, raw.read(64))
+            files.refuse_disguised(path)
             with pq.ParquetFile(path) as file:
                 self._require_column(str(path), file.schema_arrow.names)
                 for batch in file.iter_batches(_RECORDS, columns=[self.column]):
