@@ -1,42 +1,51 @@
 """The lines of a corpus: from text files, JSON Lines, Parquet or a Hugging Face data set."""
 
 import json
+import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from transformer_lens_bigram.corpus import files
-from transformer_lens_bigram.corpus.markup import MARKUPS, detect_markup, without_markup
+from transformer_lens_bigram.corpus import files, wrapping
+from transformer_lens_bigram.corpus.markup import (
+    MARKUPS,
+    detect_markup,
+    is_from_wikiextractor,
+    without_markup,
+)
+from transformer_lens_bigram.corpus.repeats import TextHash, without_copies
 from transformer_lens_bigram.errors import InputError, first_line
 from transformer_lens_bigram.storage.atomic import Sources, listed
+
+logger = logging.getLogger(__name__)
 
 DATA_SET = "hf:"
 _RECORDS = 256
 _BLOCK_CHARACTERS = 2**20
-_CORPUS_FILE = re.compile(
-    r"(?!readme|licen[cs]e|.*\.tokens\.parquet)"
-    r"(.*\.(txt|text|jsonl|ndjson|json|parquet|raw|tokens)|wiki_\d+)"
-)
+_CORPUS_FILE = re.compile(r".*\.(txt|text|jsonl|ndjson|json|parquet|raw|tokens)|wiki_\d+")
+_NOT_PROSE = (".csv", ".tsv", ".conll", ".conllu", ".conllx", ".xml", ".htm", ".html", ".xhtml")
+_JSON_OBJECT = re.compile(r'\{\s*"[^"\n]*"\s*:')
+_JSON_ARRAY = re.compile(r'\[\s*(\{\s*"[^"\n]*"\s*:|"([^"\\\n]|\\.)*"\s*,\s*")')
+_WEB_PAGE = re.compile(r"<(!doctype html|html|\?xml)\b", re.IGNORECASE)
 
 
 def find_sources(sources: Sources) -> list[Path | str]:
-    """Every file and data set that is meant, each once."""
-    found: dict[Path | str, Path | str] = {}
-    for source in listed(sources):
-        if source.startswith(DATA_SET):
-            found[source] = source
-            continue
-        paths = files.find_files(source, _CORPUS_FILE.fullmatch)
-        if not paths:
-            raise InputError(
-                f"Found no text at {source}. Give a file, a glob, a folder of .txt, .jsonl or "
-                f".parquet files, or a data set as {DATA_SET}NAME:CONFIG:SPLIT."
-            )
-        found |= {path.resolve(): path for path in paths}
-    return list(found.values())
+    """Every file and then every data set that is meant, each once."""
+    names = listed(sources)
+    data_sets = dict.fromkeys(name for name in names if name.startswith(DATA_SET))
+    local = [name for name in names if name not in data_sets]
+    paths = files.distinct_files(local, _CORPUS_FILE.fullmatch, _no_text)
+    return [*without_copies(paths), *data_sets]
+
+
+def _no_text(source: str) -> InputError:
+    return InputError(
+        f"Found no text at {source}. Give a file, a glob, a folder of .txt, .jsonl or "
+        f".parquet files, or a data set as {DATA_SET}NAME:CONFIG:SPLIT."
+    )
 
 
 @dataclass(frozen=True)
@@ -45,7 +54,8 @@ class Reader:
     column: str = "text"
     markup: str = "auto"
     lost: str = "\n"  # stands for a removed word, whose neighbours are not a pair
-    markups_found: dict[Path | str, str] = field(default_factory=dict)  # filled in as it reads
+    # The name, markup and hash of each source, filled in as it is read.
+    records: dict[Path | str, dict[str, str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.markup not in MARKUPS:
@@ -67,18 +77,32 @@ class Reader:
             yield block
 
     def _prose(self, source: Path | str) -> Iterator[list[str]]:
-        blocks = self._raw_blocks(source)
-        first = next(blocks, [])
-        if self.markup != "auto":
-            self.markups_found[source] = self.markup
-        markup = self.markups_found.setdefault(source, detect_markup(first))
-        return without_markup(chain([first], blocks), markup, self.lost)
+        record = self.records[source] = {"name": str(source), "markup": self.markup}
+        rest = wrapping.stretches(self._hashed_blocks(source))
+        first = next(rest, [])
+        runs: Iterator[list[str]] = chain([first], rest)
+        if record["markup"] == "auto":
+            record["markup"] = detect_markup(first)
+            if record["markup"] == "none":
+                wrapped = wrapping.is_wrapped(first)
+                record["markup"] = "wrapped" if wrapped else "none"
+                runs = wrapping.checked(runs, wrapped, str(source))
+        if record["markup"] == "wrapped":
+            return wrapping.unwrapped(runs, str(source))
+        return without_markup(runs, record["markup"], self.lost)
+
+    def _hashed_blocks(self, source: Path | str) -> Iterator[list[str]]:
+        content = TextHash()
+        for lines in self._raw_blocks(source):
+            content.add(lines)
+            yield lines
+        self.records[source]["content"] = str(content)
 
     def _raw_blocks(self, source: Path | str) -> Iterator[list[str]]:
         if isinstance(source, str):
             return self._split(source, self._data_set(source))
         name = files.plain_name(source)
-        if name.endswith((".csv", ".tsv", ".conllu", ".xml", ".html")):
+        if name.endswith(_NOT_PROSE):
             raise InputError(
                 f"{source} is a table or markup, not prose. Save its text as .txt, or in the "
                 f"column {self.column!r} of a .jsonl or .parquet file."
@@ -90,36 +114,40 @@ class Reader:
         )
 
     def _text(self, path: Path) -> Iterator[list[str]]:
-        is_json = files.plain_name(path).endswith((".jsonl", ".ndjson", ".json"))
+        is_json = None
         for start, lines in files.line_blocks(path, self.encoding):
-            if start == 1:  # WikiExtractor's --json output has no ending to tell it by
-                opening = next(filter(str.strip, lines), "")
-                is_json = is_json or bool(re.match(r'\s*\{\s*"[^"]*"\s*:.*\}\s*$', opening))
-                if is_json and all(f'"{key}":' in opening for key in ("id", "url", "title")):
-                    self.markups_found[path] = "wikiextractor"
+            if is_json is None and (opening := "\n".join(lines).lstrip()):
+                is_json = _holds_json_lines(path, opening)
             if not is_json:
                 yield lines
                 continue
             texts = [
-                self._field(line, f"{path}, line {number}")
+                self._field(line, path, number)
                 for number, line in enumerate(lines, start)
                 if line.strip()
             ]
             yield _lines_of(texts)
 
-    def _field(self, line: str, where: str) -> str | None:
+    def _field(self, line: str, path: Path, number: int) -> str | None:
+        where = f"{path}, line {number}"
         try:
             record = json.loads(line)
         except json.JSONDecodeError as error:
             raise InputError(f"{where}: {error.msg}. Write one JSON object on each line.") from None
         self._require_column(where, record if isinstance(record, dict) else [])
-        return self._checked(record[self.column], where)
+        text, found = self._checked(record[self.column], where), self.records[path]
+        if found["markup"] == "auto" and is_from_wikiextractor(record, files.plain_name(path)):
+            found["markup"] = "wikiextractor"
+        if text and found["markup"] == "wikiextractor":
+            return text.removeprefix(f"{record.get('title')}\n\n")
+        return text
 
     def _parquet(self, path: Path) -> Iterator[list[Any]]:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
         try:
+            files.refuse_disguised(path)
             with pq.ParquetFile(path) as file:
                 self._require_column(str(path), file.schema_arrow.names)
                 for batch in file.iter_batches(_RECORDS, columns=[self.column]):
@@ -172,7 +200,36 @@ class Reader:
         return value
 
 
+def _holds_json_lines(path: Path, opening: str) -> bool:
+    """By its name or its opening, since WikiExtractor's --json output has no ending."""
+    named_so = files.plain_name(path).endswith((".jsonl", ".ndjson", ".json"))
+    if _JSON_ARRAY.match(opening) or (named_so and opening.startswith("[")):
+        raise InputError(
+            f"{path} holds a JSON array, not JSON Lines. Write one object on each line, as "
+            "pandas.read_json(OLD).to_json(NEW, orient='records', lines=True) does."
+        )
+    if _WEB_PAGE.match(opening):
+        raise InputError(f"{path} is HTML or XML, not prose. Save its text as plain text.")
+    return named_so or bool(_JSON_OBJECT.match(opening))
+
+
 def _lines_of(texts: list[str | None]) -> list[str]:
+    """With a blank line after each record, so that no paragraph runs into the next."""
+    joined = "".join(f"{text}\n\n" for text in texts if text)
     # JSON can escape half a character, which no tokenizer accepts.
-    joined = re.sub("[\ud800-\udfff]", "\ufffd", "\n".join(filter(None, texts)))
-    return files.normalised_lines(joined.replace("\r", "\n"))
+    joined = re.sub("[\ud800-\udfff]", "\ufffd", joined)
+    return files.normalised_lines(joined.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def report_markup(records: Iterable[dict[str, str]], asked: str) -> None:
+    """Say what was done to the sources without being asked for."""
+    sources: dict[str, list[Path]] = {}
+    for record in records:
+        sources.setdefault(record["markup"], []).append(Path(record["name"]))
+    for kind in sorted(sources.keys() - {"none", asked}):
+        done = (
+            "Found hard-wrapped prose and joined its lines"
+            if kind == "wrapped"
+            else f"Found {kind} markup and took it out"
+        )
+        logger.warning("%s, in %s; --markup none would leave it.", done, files.named(sources[kind]))
