@@ -29,7 +29,7 @@ def test_spelling_agrees_with_offsets(vocabulary, monkeypatch):
 
     collect()
     expected = list(alignment.align(vocabulary, sentences))
-    monkeypatch.setattr(alignment, "offset_backend", lambda tokenizer: None)
+    monkeypatch.setattr(vocabulary.cutter(literal=True), "_core", None)
     pairs = list(zip(alignment.align(vocabulary, sentences), expected, strict=True))
     aligned = [(ours, theirs) for ours, theirs in pairs if not isinstance(ours, str)]
     assert len(aligned) > 0.7 * len(pairs)  # a run of unknown tokens can be beyond telling apart

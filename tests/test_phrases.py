@@ -15,7 +15,6 @@ import transformer_lens_bigram as tlb
 from tests import corpus_oracle, zoo
 from tests.checks import EVERY_TOKEN, assert_close
 from transformer_lens_bigram.cli.main import main
-from transformer_lens_bigram.corpus.encoding import inside_text
 from transformer_lens_bigram.corpus.ngrams import phrase_followers
 from transformer_lens_bigram.model import shortcuts
 from transformer_lens_bigram.model.continuation import continuing
@@ -106,7 +105,7 @@ def test_parts_of_a_text_get_no_word_start_mark_of_their_own():
         [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
     )
     vocabulary = Vocabulary(PreTrainedTokenizerFast(tokenizer_object=core, unk_token="<unk>"), 8)
-    found = [inside_text(vocabulary, text) for text in ("The", ",", " New York")]
+    found = [vocabulary.inside_text(text) for text in ("The", ",", " New York")]
     assert found == [[5], [3], [6, 7]]
 
 

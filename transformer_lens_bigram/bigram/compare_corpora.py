@@ -12,7 +12,6 @@ from scipy import sparse
 from torch import Tensor
 
 from transformer_lens_bigram.bigram.metrics import BITS, best_first, jensen_shannon, summarise
-from transformer_lens_bigram.bigram.sampling import countable
 from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.corpus.lexicon import LexiconSource
 from transformer_lens_bigram.corpus.selection import require_counts, select_queries
@@ -90,7 +89,7 @@ def compare_corpora(
         raise InputError("A pattern fitted to a corpus resembles it. Use one fitted to none.")
     random = np.random.default_rng(seed)
     thinned = [_thinned(c.matrix[ids], fewest[ids], size, random) for c in corpora.values()]
-    possible = torch.from_numpy(countable(model)).to(device_of(model))
+    possible = torch.from_numpy(vocabulary_of(model).countable).to(device_of(model))
     divergences = np.empty((len(corpora), len(ids)))
 
     def measure(rows: slice, logits: Tensor) -> None:

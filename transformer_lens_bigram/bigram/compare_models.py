@@ -13,7 +13,7 @@ from torch import Tensor
 
 from transformer_lens_bigram.bigram.metrics import BITS, jensen_shannon
 from transformer_lens_bigram.corpus.lexicon import LexiconSource, read_lexicon
-from transformer_lens_bigram.corpus.words import WordForms
+from transformer_lens_bigram.corpus.words import WordForms, is_letter
 from transformer_lens_bigram.errors import InputError, require_count
 from transformer_lens_bigram.heads.patterns import Pattern
 from transformer_lens_bigram.heads.runner import run_lone_tokens
@@ -21,7 +21,7 @@ from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.ranking import require_finite
-from transformer_lens_bigram.model.vocabulary import UNSPACED, lower_cases, vocabulary_of
+from transformer_lens_bigram.model.vocabulary import UNSPACED, text_of, vocabulary_of
 from transformer_lens_bigram.quoting import quote
 from transformer_lens_bigram.result import Result
 from transformer_lens_bigram.storage.atomic import PathLike
@@ -78,7 +78,7 @@ def compare_models(
     if len(patterns) != len(named):
         raise InputError(f"Give one pattern, or one for each of the {len(named)} models.")
     require_count("n_queries", n_queries)
-    lower = any(lower_cases(model.tokenizer) for model in named.values())
+    lower = any(vocabulary_of(model).lower_cases for model in named.values())
     forms = [WordForms(vocabulary_of(model).texts) for model in named.values()]
     spelt = [_spellings(model, form) for model, form in zip(named.values(), forms, strict=True)]
     words = (
@@ -126,8 +126,8 @@ def _named(models: Iterable[Model] | Mapping[str, Model]) -> dict[str, Model]:
 
 def _spellings(model: Model, forms: WordForms) -> list[str]:
     """Special tokens spell nothing."""
-    special = set(model.tokenizer.all_special_ids)
-    return ["" if i in special else forms.spelling(i) for i in range(len(forms.texts))]
+    special = set(vocabulary_of(model).special.ids.values())
+    return ["" if i in special else text_of([forms.spelling(i)]) for i in range(len(forms.texts))]
 
 
 def _shared_words(
@@ -149,7 +149,7 @@ def _shared_words(
 
 def _wholest(tables: Iterable[Tensor], shared: list[str], count: int) -> list[int]:
     """Vocabularies start with many stems, such as " dou", on which models differ at random."""
-    pieces = torch.tensor([text[0].isalpha() and not UNSPACED.match(text) for text in shared])
+    pieces = torch.tensor([is_letter(text[0]) and not UNSPACED.match(text) for text in shared])
     going_on = torch.stack([table @ pieces.float() for table in tables]).amax(0)
     return sorted(going_on.argsort(stable=True)[:count].tolist())
 

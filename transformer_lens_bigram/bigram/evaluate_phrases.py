@@ -20,6 +20,7 @@ from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.corpus.lexicon import LexiconSource
 from transformer_lens_bigram.corpus.ngrams import growing_phrases
 from transformer_lens_bigram.corpus.selection import select_queries
+from transformer_lens_bigram.corpus.words import is_letters
 from transformer_lens_bigram.errors import TooLittleError, require_count, require_seed
 from transformer_lens_bigram.heads.patterns import Pattern
 from transformer_lens_bigram.heads.runner import run_lone_tokens
@@ -28,6 +29,7 @@ from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.checkpoint import Checkpoint
 from transformer_lens_bigram.model.kernel_choice import weights_unchanged
+from transformer_lens_bigram.model.unknown import unknown_notes
 from transformer_lens_bigram.model.vocabulary import text_of, vocabulary_of
 from transformer_lens_bigram.progress import progress_bar
 
@@ -74,6 +76,7 @@ def evaluate_phrases(
     words = select_queries(counts, lexicon=lexicon, n=n_queries)
     fits = Fits(model, counts, named, words.token_ids)
     tables, examples, notes = [], [], [*fits.notes]
+    notes += unknown_notes(counts.unknown_share, "the corpus's tokens")
     sets = _sets(counts, words.word_mask, longest)
     for kind, phrases, rows in progress_bar(progress, sets, total=longest, unit="set"):
         totals = np.asarray(rows.sum(1)).ravel() * fits.unseen[[ids[-1] for ids in phrases]]
@@ -127,11 +130,15 @@ def _sets(counts: BigramCounts, is_word: np.ndarray, longest: int) -> Iterator[_
         kept = is_word[phrases[:, -1]]
         yield f"{phrases.shape[1]} words", phrases[kept].tolist(), rows[kept]
     pieces = np.array(
-        [not forms.starts_word(i) and forms.spelling(i).isalpha() for i in range(len(letters))]
+        [not forms.at_word_edge(i) and is_letters(forms.spelling(i)) for i in range(len(letters))]
     )
+    first, later = (pieces, pieces | letters) if forms.marks_ends else (letters, pieces)
     found, matrices = [], []
-    for phrases, rows in islice(growing_phrases(counts, letters, pieces), _MOST_PIECES - 1):
-        whole = rows @ pieces.astype(np.int64) < 0.1 * np.asarray(rows.sum(1)).ravel()
+    for phrases, rows in islice(growing_phrases(counts, first, later), _MOST_PIECES - 1):
+        if forms.marks_ends:
+            whole = letters[phrases[:, -1]] & pieces[phrases[:, :-1]].all(1)
+        else:
+            whole = rows @ pieces.astype(np.int64) < 0.1 * np.asarray(rows.sum(1)).ravel()
         found += phrases[whole].tolist()
         matrices.append(rows[whole])
     yield "1 word in pieces", found, sparse.vstack(matrices, "csr")

@@ -7,14 +7,12 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from transformer_lens_bigram.corpus.encoding import inside_text
 from transformer_lens_bigram.errors import InputError, require_count
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.continuation import continuing
 from transformer_lens_bigram.model.devices import rows_that_fit
 from transformer_lens_bigram.model.ranking import log_probabilities
-from transformer_lens_bigram.model.residuals import opening
 from transformer_lens_bigram.model.slicing import slices_of
 from transformer_lens_bigram.model.vocabulary import UNSPACED, vocabulary_of
 
@@ -40,12 +38,12 @@ def frames_for(model: Model, firsts: Int[Tensor, " pair"], template: str | None)
             before, between = (part.rstrip(" ") for part in template.split("{}"))
             parts = before, between, between
         try:
-            first, *rest = (tuple(inside_text(vocabulary, part)) for part in parts)
+            first, *rest = (tuple(vocabulary.inside_text(part)) for part in parts)
         except InputError as error:
             raise InputError(f'{error} Give --template (template=), such as "{{}}".') from error
         if len(first) + max(map(len, rest)) + 3 > model.cfg.n_ctx:
             raise InputError("The template passes the model's context. Give a shorter one.")
-        return Frame((*opening(model), *first), *rest)
+        return Frame((*vocabulary.special.opening, *first), *rest)
 
     return [frame(bool(UNSPACED.search(vocabulary.texts[first]))) for first in firsts.tolist()]
 

@@ -10,7 +10,6 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from transformer_lens_bigram.bigram.next_words import NextWords
-from transformer_lens_bigram.corpus.encoding import inside_text
 from transformer_lens_bigram.errors import InputError, require_count
 from transformer_lens_bigram.heads.hooks import attach
 from transformer_lens_bigram.heads.patterns import Pattern, pattern_name
@@ -20,7 +19,6 @@ from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.devices import text_tokens
 from transformer_lens_bigram.model.ranking import score_dtype, top_log_probabilities
 from transformer_lens_bigram.model.readout import reading_out
-from transformer_lens_bigram.model.residuals import opening
 from transformer_lens_bigram.model.slicing import runs_of
 from transformer_lens_bigram.model.vocabulary import Tokens, text_of, vocabulary_of
 
@@ -58,7 +56,7 @@ def phrase_words(
     require_count("k", k)
     vocabulary = vocabulary_of(model)
     rows = [
-        inside_text(vocabulary, phrase)
+        vocabulary.inside_text(phrase)
         if isinstance(phrase, str)
         else vocabulary.ids_of(phrase).tolist()
         for phrase in ([phrases] if isinstance(phrases, str) else phrases)
@@ -84,7 +82,7 @@ def run_phrases(
     batch_size: int | None,
 ) -> None:
     """Hand `consume` some phrases' places and the logits after them, shortest phrases first."""
-    first, device = opening(model), anatomy.device_of(model)
+    first, device = vocabulary_of(model).special.opening, anatomy.device_of(model)
     most = model.cfg.n_ctx - len(first)
     if stray := [place for place, ids in enumerate(phrases, 1) if not 0 < len(ids) <= most]:
         raise InputError(f"Phrase {stray[0]} must have from 1 to {most} tokens.")

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from scipy import sparse
 from torch import Tensor
 
@@ -14,7 +14,6 @@ from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.continuation import continuing
 from transformer_lens_bigram.model.devices import rows_that_fit
 from transformer_lens_bigram.model.ranking import require_finite
-from transformer_lens_bigram.model.residuals import opening
 from transformer_lens_bigram.model.slicing import slices_of
 from transformer_lens_bigram.model.vocabulary import vocabulary_of
 from transformer_lens_bigram.model.workspace import in_row_blocks
@@ -39,10 +38,15 @@ def sample_counts(
     if model.tokenizer is None:
         raise InputError("This model has no tokenizer. Give it one.")
     cfg, texts, device = model.cfg, vocabulary_of(model).texts, anatomy.device_of(model)
-    ordinary = countable(model)
+    ordinary = vocabulary_of(model).countable
     random, length = torch.Generator().manual_seed(int(seed)), min(_LENGTH, cfg.n_ctx - 1)
     fitting = min(256, rows_that_fit(model, length * cfg.n_layers * cfg.d_model, on_cpu=256))
-    rows, first, written, checks = -(-tokens // length), opening(model), [], []
+    rows, first, written, checks = (
+        -(-tokens // length),
+        vocabulary_of(model).special.opening,
+        [],
+        [],
+    )
     bar = progress_bar(progress, total=rows * length, desc="Sampling")
     # A step of a few rows costs as much as one of sixteen, since it must still read the weights.
     with bar, continuing(model, max(rows, 16) * length, room=length) as start:
@@ -76,14 +80,6 @@ def sample_counts(
         preparation={"sampled_tokens": len(table), "seed": int(seed)},
         sources=[_source(model)],
     )
-
-
-def countable(model: Model) -> Bool[np.ndarray, " vocabulary"]:
-    """The tokens that a corpus's pairs can hold: no line break, and no special token."""
-    texts = vocabulary_of(model).texts
-    ordinary = np.array([not ("\n" in text or "\r" in text) for text in texts])
-    ordinary[[i for i in model.tokenizer.all_special_ids if i < len(texts)]] = False
-    return ordinary
 
 
 def _source(model: Model) -> dict[str, str]:

@@ -14,7 +14,7 @@ from transformer_lens_bigram.bigram.phrases import run_phrases
 from transformer_lens_bigram.errors import require_count
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.ranking import log_probabilities
-from transformer_lens_bigram.model.residuals import opening
+from transformer_lens_bigram.model.vocabulary import vocabulary_of
 
 _FEWEST, _MOST, _SHARE = 200, 1000, 0.2
 
@@ -43,7 +43,10 @@ def guesses_for(
     model: Model, pairs: Int[Tensor, "pair 2"], candidates: Tensor, template: str | None
 ) -> Guesses:
     """log p(d | "The c n and the") less log p(d | "The c and the")."""
-    frames, bos = frames_for(model, pairs[:, 0], template), len(opening(model))
+    frames, bos = (
+        frames_for(model, pairs[:, 0], template),
+        len(vocabulary_of(model).special.opening),
+    )
     texts, baselines = (
         [
             [*frame.before[bos:], *pair[:size], *frame.onward]

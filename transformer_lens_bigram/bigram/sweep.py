@@ -16,7 +16,6 @@ from transformer_lens_bigram.bigram.evaluate_next import evaluate_next_words
 from transformer_lens_bigram.bigram.evaluate_phrases import evaluate_phrases
 from transformer_lens_bigram.bigram.evaluation import Evaluation, identity, named_patterns
 from transformer_lens_bigram.corpus.counts import BigramCounts, load_counts
-from transformer_lens_bigram.corpus.encoding import tokenizer_identity
 from transformer_lens_bigram.corpus.gathering import READING, gather_counts
 from transformer_lens_bigram.corpus.lexicon import read_lexicon
 from transformer_lens_bigram.errors import InputError, TooLittleError
@@ -24,6 +23,7 @@ from transformer_lens_bigram.heads.fitted import FittedPattern
 from transformer_lens_bigram.jobs.cluster import Cluster, connected
 from transformer_lens_bigram.jobs.running import each
 from transformer_lens_bigram.model.sources import Handle, Loadables, handles
+from transformer_lens_bigram.model.vocabulary import Vocabulary
 from transformer_lens_bigram.progress import progress_bar
 from transformer_lens_bigram.result import Result
 from transformer_lens_bigram.storage.atomic import PathLike, Sources
@@ -171,7 +171,8 @@ def _counted(
     """Models with one tokenizer share their counts. Workers read them from a `shared` folder."""
     known: dict[tuple[str, str], BigramCounts | Path] = {}
     for model, handle in models.items():
-        cutting = tokenizer_identity(tokenizer := handle.tokenizer())
+        tokenizer = handle.tokenizer()
+        cutting = Vocabulary(tokenizer, len(tokenizer)).cutter(literal=False).identity()
         for name, corpus in corpora.items():
             if (key := (cutting, name)) not in known:
                 known[key] = counts = gather_counts(tokenizer, corpus, **reading)

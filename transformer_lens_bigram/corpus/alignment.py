@@ -8,16 +8,15 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cache
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
-from transformer_lens_bigram.corpus.encoding import batch_encoder, offset_backend
 from transformer_lens_bigram.corpus.sentence import Sentence, Span, spaced
 from transformer_lens_bigram.corpus.words import WordForms
+from transformer_lens_bigram.model.cutting import lowered
 from transformer_lens_bigram.model.slicing import slices_of
-from transformer_lens_bigram.model.vocabulary import Vocabulary, lower_cases
+from transformer_lens_bigram.model.vocabulary import Vocabulary
 from transformer_lens_bigram.quoting import quote
 
 _BYTE = re.compile("<0x([0-9A-F]{2})>")
@@ -29,6 +28,7 @@ class Aligned:
 
     ids: Int[np.ndarray, " token"]
     ranges: Int[np.ndarray, "word 2"]
+    unknown: int  # how many words have an unknown token
 
     @property
     def merged(self) -> int:
@@ -37,16 +37,13 @@ class Aligned:
 
     def between(self, before: list[int], after: list[int]) -> "Aligned":
         ids = np.array([*before, *self.ids.tolist(), *after], np.int32)
-        return Aligned(ids, self.ranges + len(before))
+        return Aligned(ids, self.ranges + len(before), self.unknown)
 
 
 def align(vocabulary: Vocabulary, sentences: Sequence[Sentence]) -> Iterator[Aligned | str]:
     """Each sentence's tokens, with no special ones, or the reason why it cannot be read."""
-    tokenizer, forms = vocabulary.tokenizer, WordForms(vocabulary.texts)
-    backend = offset_backend(tokenizer)
-    encode = None if backend else batch_encoder(tokenizer)
-    if backend:
-        backend.encode_special_tokens = True  # a sentence's own "[SEP]" is text
+    forms, cutter = WordForms(vocabulary.texts), vocabulary.cutter(literal=True)
+    special = set(vocabulary.special.ids.values())
     for block in slices_of(len(sentences), 1000):
         read = [
             spaced(sentence.words)
@@ -54,30 +51,24 @@ def align(vocabulary: Vocabulary, sentences: Sequence[Sentence]) -> Iterator[Ali
             else (sentence.text, sentence.spans)
             for sentence in sentences[block]
         ]
-        texts = [lowered(text) if lower_cases(tokenizer) else text for text, _ in read]
-        encodings: Any = (
-            encode(texts) if encode else backend.encode_batch(texts, add_special_tokens=False)
-        )
-        for sentence, text, (_, spans), found in zip(
-            sentences[block], texts, read, encodings, strict=True
+        texts = [lowered(text) if vocabulary.lower_cases else text for text, _ in read]
+        for sentence, text, (_, spans), (ids, offsets, _) in zip(
+            sentences[block], texts, read, cutter.cuts(texts), strict=True
         ):
-            ids = found if encode else found.ids
             if max(ids, default=0) >= vocabulary.size:
                 yield "the model has no embedding for one of its tokens"
                 continue
-            offsets = (
-                _matched_offsets(text, spans, ids, forms, tokenizer) if encode else found.offsets
-            )
-            yield _by_word(sentence, spans, ids, offsets)
-
-
-def lowered(text: str) -> str:
-    """In lower case, with every character in its place: İ would become two."""
-    return text.replace("İ", "I").lower()
+            if offsets is None:
+                offsets = _matched_offsets(text, spans, ids, forms, vocabulary.special.unknown)
+            yield _by_word(sentence, spans, ids, offsets, special)
 
 
 def _by_word(
-    sentence: Sentence, spans: Sequence[Span], ids: list[int], offsets: Sequence[Span]
+    sentence: Sentence,
+    spans: Sequence[Span],
+    ids: list[int],
+    offsets: Sequence[Span],
+    special: set[int],
 ) -> Aligned | str:
     solid = [place for place, (start, end) in enumerate(offsets) if start < end]
     starts, ends = ([offsets[place][side] for place in solid] for side in (0, 1))
@@ -87,7 +78,10 @@ def _by_word(
         if first >= stop or start == end:
             return f"the tokenizer gives the word {quote(word)} no token"
         ranges.append((solid[first], solid[stop - 1] + 1))
-    return Aligned(np.array(ids, np.int32), np.array(ranges, np.int32))
+    # Ordinary text becomes a special token only where the tokenizer has no token for it.
+    unread = not special.isdisjoint(ids)
+    unknown = sum(not special.isdisjoint(ids[a:b]) for a, b in ranges) if unread else 0
+    return Aligned(np.array(ids, np.int32), np.array(ranges, np.int32), unknown)
 
 
 @cache
@@ -113,10 +107,9 @@ def _spelt(pieces: list[bytes]) -> list[tuple[str, set[int]]]:
 
 
 def _matched_offsets(
-    text: str, spans: Sequence[Span], ids: list[int], forms: WordForms, tokenizer: Any
+    text: str, spans: Sequence[Span], ids: list[int], forms: WordForms, unknown: int | None
 ) -> list[Span]:
     """Offsets for a tokenizer that gives none, from the tokens' own spelling."""
-    unknown = tokenizer.unk_token_id
     spelt = _spelt([b"" if i == unknown else _token_bytes(forms.spelling(i)) for i in ids])
     written = [(letter, place) for place, char in enumerate(text) for letter in _skeleton(char)]
     ours, theirs = ([letter for letter, _ in letters] for letters in (spelt, written))

@@ -53,7 +53,6 @@ def count_bigrams(
     reader, found = Reader(encoding, column, markup), find_sources(names)
     tokenizer = _tokenizer(model)
     encoder = Encoder(tokenizer, lowercase=lowercase, segment=segment)
-    unknown = tokenizer.unk_token_id
     blank = BigramCounts(
         matrix=sparse.csr_matrix((0, 0)),
         unigrams=np.zeros(0, np.int64),
@@ -64,9 +63,8 @@ def count_bigrams(
         preparation={"lowercase": encoder.lowercase, "segment": _segmenter_name(segment)},
         sources=[],
     )
-    # GPT-2 names its end-of-text mark as its unknown token, but has no unknown text.
-    unknown = None if unknown == tokenizer.eos_token_id else unknown
-    job = CountJob(reader, encoder, blank, tokenizer.all_special_ids, unknown, keep_tokens)
+    special = encoder.special
+    job = CountJob(reader, encoder, blank, list(special.ids.values()), special.unknown, keep_tokens)
     with progress_bar(progress, unit="token", unit_scale=True) as bar:
         if cluster is not None and sum(isinstance(s, Path) for s in found) >= _WORTH_SHARING_OUT:
             counts = job.by_files(found, cluster, bar.update)

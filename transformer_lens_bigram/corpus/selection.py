@@ -12,7 +12,9 @@ from jaxtyping import Bool, Int
 
 from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.corpus.lexicon import Lexicon, LexiconSource, read_lexicon
+from transformer_lens_bigram.corpus.words import is_letters
 from transformer_lens_bigram.errors import InputError, require_count
+from transformer_lens_bigram.model.unknown import require_mostly_known, unknown_notes
 from transformer_lens_bigram.result import Result
 from transformer_lens_bigram.storage.atomic import PathLike
 
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+_TOKENS = "the corpus's tokens"
 _MOST_PER_FIRST = 3
 _MOST_PREDICTABLE = 0.8
 
@@ -68,7 +71,8 @@ def select_queries(
     require_count("n", n)
     require_counts(counts)
     words = None if lexicon is None else read_lexicon(lexicon)
-    mask = counts.forms.word_mask(words)
+    require_mostly_known(counts.unknown_share, _TOKENS)
+    mask = counts.forms.word_mask(words) & ~_mostly_endings(counts)
     usable = np.flatnonzero(mask & (np.diff(counts.matrix.indptr) > 0))
     ids = usable[np.argsort(-counts.unigrams[usable], kind="stable")][:n]
     if len(ids) == 0:
@@ -77,7 +81,7 @@ def select_queries(
             f"No token of this corpus is {kind}. Check that the corpus, the lexicon and the "
             "model are of one language."
         )
-    notes = []
+    notes = unknown_notes(counts.unknown_share, _TOKENS)
     if words is None:
         notes.append("No lexicon was given, so any token of letters that starts a word counts.")
     if len(ids) < n:
@@ -86,6 +90,15 @@ def select_queries(
         logger.warning(note)
     tokens = [counts.texts[i] for i in ids]
     return Queries(ids, tokens, counts.unigrams[ids], words, mask, tuple(notes))
+
+
+def _mostly_endings(counts: BigramCounts) -> Bool[np.ndarray, " vocabulary"]:
+    """Where ends are marked, only the corpus tells a word from an ending such as "ing</w>"."""
+    forms, size = counts.forms, len(counts.texts)
+    if not forms.marks_ends:
+        return np.zeros(size, bool)
+    unfinished = np.array([not forms.at_word_edge(i) for i in range(size)], np.int64)
+    return 2 * (counts.matrix.T @ unfinished) > counts.unigrams
 
 
 def select_pairs(
@@ -100,7 +113,7 @@ def select_pairs(
         first, second = int(pairs.row[place]), int(pairs.col[place])
         if taken[first] == _MOST_PER_FIRST or not (word := counts.forms.joined(first, second)):
             continue
-        if word.replace(" ", "").isalpha() if lexicon is None else word in lexicon:
+        if is_letters(word.replace(" ", "")) if lexicon is None else word in lexicon:
             taken[first] += 1
             chosen.append((first, second))
             if len(chosen) == n:

@@ -11,6 +11,7 @@ from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.hooking import stopping_after
 from transformer_lens_bigram.model.soundness import require_faithful
+from transformer_lens_bigram.model.vocabulary import vocabulary_of
 
 
 def require_readable(model: Model) -> None:
@@ -29,19 +30,13 @@ def require_readable(model: Model) -> None:
 
 def special_tokens(model: Model, bos: bool) -> tuple[list[int], list[int]]:
     """What goes before and after a sentence."""
-    tokenizer = model.tokenizer
+    special = vocabulary_of(model).special
     if not anatomy.is_causal(model):
-        before, after = tokenizer.cls_token_id, tokenizer.sep_token_id
-        return [before] * (before is not None), [after] * (after is not None)
-    if bos and not opening(model):
+        before, after = special.id_for("cls"), special.id_for("sep")
+        return [] if before is None else [before], [] if after is None else [after]
+    if bos and not special.opening:
         raise InputError(f"{anatomy.name_of(model)} has no BOS token. Give --no-bos (bos=False).")
-    return opening(model) * bos, []
-
-
-def opening(model: Model) -> list[int]:
-    """What a causal model reads before a text: its BOS, or else its EOS, or else nothing."""
-    marks = (getattr(model.tokenizer, f"{kind}_token_id", None) for kind in ("bos", "eos"))
-    return [mark for mark in marks if mark is not None and mark < model.cfg.d_vocab][:1]
+    return special.opening if bos else [], []
 
 
 def stream_name(model: Model, layer: int) -> str:

@@ -1,4 +1,4 @@
-"""Tokens as exact text, and text as tokens."""
+"""The one account of a model's tokens: their exact text, and which are special or line breaks."""
 
 import operator
 import re
@@ -8,12 +8,15 @@ from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 from torch import Tensor
 
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.cutting import Cutter, lower_cases, lowered
+from transformer_lens_bigram.model.special_tokens import SpecialTokens, own_length
 from transformer_lens_bigram.quoting import quote
 
 Token = int | str
@@ -30,6 +33,7 @@ _VISIBLE_BYTES = [byte for byte in range(256) if chr(byte).isprintable() and byt
 _OTHER_BYTES = [byte for byte in range(256) if byte not in _VISIBLE_BYTES]
 _TO_BYTE = {0x100 + rank: byte for rank, byte in enumerate(_OTHER_BYTES)}
 _STRAY_BYTE = {0xDC00 + byte: f"<0x{byte:02X}>" for byte in range(0x80, 0x100)}
+_LINE_BREAK = re.compile(r"[\n\r]|^<0x0[AD]>$")
 
 
 class Vocabulary:
@@ -37,7 +41,33 @@ class Vocabulary:
 
     def __init__(self, tokenizer: Any, rows: int) -> None:
         self.tokenizer = tokenizer
-        self.size = rows if tokenizer is None else min(rows, len(tokenizer))
+        self.size = rows if tokenizer is None else min(rows, own_length(tokenizer))
+        self.special = SpecialTokens(tokenizer, self.size)
+        self.outline = self.size, repr(getattr(tokenizer, "special_tokens_map", None))
+        self._cutters: dict[bool, Cutter] = {}
+
+    def cutter(self, *, literal: bool) -> Cutter:
+        """What cuts text into these tokens. With `literal`, no text is a special token."""
+        if self.tokenizer is None:
+            raise InputError("This model has no tokenizer, so it cannot read text. Give it one.")
+        if literal not in self._cutters:
+            self._cutters[literal] = Cutter(self.special, literal=literal)
+        return self._cutters[literal]
+
+    @property
+    def lower_cases(self) -> bool:
+        return self.tokenizer is not None and lower_cases(self.tokenizer)
+
+    def cased(self, text: str) -> str:
+        """The text in the case that the model was trained on, special tokens aside."""
+        return self.special.sparing(lowered, text) if self.lower_cases else text
+
+    @cached_property
+    def countable(self) -> Bool[np.ndarray, " vocabulary"]:
+        """The tokens that a corpus's pairs can hold: no line break, and no special token."""
+        ordinary = np.array([not _LINE_BREAK.search(text) for text in self.texts])
+        ordinary[list(self.special.ids.values())] = False
+        return ordinary
 
     @cached_property
     def texts(self) -> list[str]:
@@ -83,6 +113,22 @@ class Vocabulary:
     def id_of_word(self, word: str) -> int:
         return self._id_of_text(as_in_running_text(word))
 
+    def inside_text(self, text: str) -> list[int]:
+        """The tokens of a part of a text. One that starts with a bare word opens its text."""
+        if not text:
+            return []
+        cutter, unknown, cased = self.cutter(literal=False), self.special.unknown, self.cased(text)
+        (ids,) = cutter.ids([cased])
+        # SentencePiece puts a word-start mark before whatever it is given, so give it more.
+        for anchor in ("1", "a", "。") if as_in_running_text(text) == text else ():
+            before, whole = cutter.ids([anchor, anchor + cased])
+            if unknown not in before and whole[: len(before)] == before != whole:
+                ids = whole[len(before) :]
+                break
+        if any(i >= self.size or i == unknown for i in ids):
+            raise InputError(f"Part of {quote(text[:60])} is not in the vocabulary.")
+        return ids
+
     def _id_of_text(self, text: str) -> int:
         if self.tokenizer is None:
             raise InputError("This model has no tokenizer. Give token ids, not text.")
@@ -90,12 +136,11 @@ class Vocabulary:
             if spelling in self._ids:
                 return self._ids[spelling]
         # The tokenizer may spell it otherwise: lower-cased, normalised, or with a word-start mark.
-        normal = unicodedata.normalize("NFC", text.lower() if lower_cases(self.tokenizer) else text)
+        normal = unicodedata.normalize("NFC", self.cased(text))
         if normal in self._ids:
             return self._ids[normal]
-        ids = self.tokenizer.encode(normal, add_special_tokens=False)
-        # Not only <unk>: transformers 5 gives a T5 tokenizer's unknowns id 2, whatever that is.
-        if any(i >= self.size or i in self.tokenizer.all_special_ids for i in ids):
+        (ids,) = self.cutter(literal=False).ids([normal])
+        if any(i >= self.size or i in self.special.ids.values() for i in ids):
             raise InputError(f"{quote(text)} is not in the vocabulary. Try another token.")
         if len(ids) == 2 and self.texts[ids[0]] == " " and not text[0].isspace():
             ids = ids[1:]  # SentencePiece put a lone word-start mark before it
@@ -119,21 +164,16 @@ def text_of(pieces: Iterable[str]) -> str:
         raw = bytes.fromhex(re.sub("<0x|>", "", run[0]))
         return raw.decode("utf-8", "surrogateescape").translate(_STRAY_BYTE)
 
-    return re.sub("(<0x[89A-F][0-9A-F]>)+", character, "".join(pieces))
-
-
-def lower_cases(tokenizer: Any) -> bool:
-    """Whether text must be lower-cased first. T5-style tokenizers say so, but do not do it."""
-    stated = tokenizer.init_kwargs.get("do_lower_case", False)
-    return bool(getattr(tokenizer, "do_lower_case", False) or stated)
+    return re.sub("(<0x[0-9A-F]{2}>)+", character, "".join(pieces))
 
 
 _VOCABULARIES: WeakKeyDictionary[Model, Vocabulary] = WeakKeyDictionary()
 
 
 def vocabulary_of(model: Model) -> Vocabulary:
-    fresh = Vocabulary(model.tokenizer, model.cfg.d_vocab)
-    known = _VOCABULARIES.get(model)
-    if known is None or known.tokenizer is not fresh.tokenizer or known.size != fresh.size:
+    known, tokenizer = _VOCABULARIES.get(model), model.tokenizer
+    fresh = Vocabulary(tokenizer, model.cfg.d_vocab)
+    # Users often add tokens, or name a BOS, after loading.
+    if known is None or known.tokenizer is not tokenizer or known.outline != fresh.outline:
         known = _VOCABULARIES[model] = fresh
     return known

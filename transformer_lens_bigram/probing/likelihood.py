@@ -1,28 +1,25 @@
 """How likely a model finds whole sentences."""
 
 import logging
-import unicodedata
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
-from transformer_lens_bigram.corpus.alignment import lowered
-from transformer_lens_bigram.corpus.encoding import batch_encoder, offset_backend
 from transformer_lens_bigram.corpus.sentence import Sentence
 from transformer_lens_bigram.corpus.words import WordForms
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model import anatomy, residuals
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
+from transformer_lens_bigram.model.cutting import lowered
 from transformer_lens_bigram.model.devices import text_tokens
 from transformer_lens_bigram.model.ranking import log_probabilities
 from transformer_lens_bigram.model.readout import reading_out
 from transformer_lens_bigram.model.slicing import runs_of, slices_of
-from transformer_lens_bigram.model.vocabulary import lower_cases, vocabulary_of
+from transformer_lens_bigram.model.vocabulary import Vocabulary, vocabulary_of
 from transformer_lens_bigram.progress import progress_bar
 from transformer_lens_bigram.quoting import quote
 
@@ -62,7 +59,8 @@ def score_sentences(
     causal, frame = anatomy.is_causal(model), residuals.special_tokens(model, bool(bos))
     if masking not in MASKINGS:
         raise InputError(f"masking must be one of {', '.join(MASKINGS)}, not {masking!r}.")
-    if not causal and model.tokenizer.mask_token_id is None:
+    mask = vocabulary_of(model).special.id_for("mask")
+    if not causal and mask is None:
         raise InputError(f"The tokenizer of {anatomy.name_of(model)} has no mask token.")
     read = _tokenised(model, _as_texts(texts), sum(map(len, frame)), causal)
     # Once each, so that two texts with the same tokens tie exactly.
@@ -71,13 +69,23 @@ def score_sentences(
     batches = (
         _causal_batches(distinct, frame[0], most)
         if causal
-        else _masked_batches(distinct, frame, model.tokenizer.mask_token_id, masking, most)
+        else _masked_batches(distinct, frame, cast(int, mask), masking, most)
     )
     work = sum(len(text.ids) ** (1 if causal else 2) for text in distinct)
     scored = sum(len(text.ids) - (causal and not bos) for text in distinct)
     totals = _summed(model, batches, len(distinct), work, scored, progress)
     place = {text: place for place, text in enumerate(distinct)}
     return totals[[place[text] for text in read]]
+
+
+def unknown_share(model: Model, texts: list[str]) -> float:
+    """The share of these texts' words that have an unknown token."""
+    vocabulary, unknown, words = vocabulary_of(model), 0, 0
+    for text in _cut(vocabulary, texts):
+        pairs = zip(text.ids, text.words, strict=True)
+        unknown += len({word for i, word in pairs if i == vocabulary.special.unknown})
+        words += len(set(text.words))
+    return unknown / max(words, 1)
 
 
 def _summed(
@@ -100,28 +108,26 @@ def _as_texts(texts: Iterable[str | Sentence]) -> list[str]:
     items: list[Any] = list(texts) if several else [None]
     if not all(isinstance(item, str | Sentence) for item in items):
         raise InputError("Expected a list of texts. Put a single one in a list.")
-    written = (item if isinstance(item, str) else item.text for item in items)
-    return [unicodedata.normalize("NFC", text) for text in written]
+    return [item if isinstance(item, str) else item.text for item in items]
 
 
-def _tokenised(model: Model, texts: list[str], added: int, causal: bool) -> list[_Text]:
-    vocabulary = vocabulary_of(model)
-    tokenizer, forms, read = vocabulary.tokenizer, WordForms(vocabulary.texts), []
+def _cut(vocabulary: Vocabulary, texts: list[str]) -> list[_Text]:
+    forms, read = WordForms(vocabulary.texts), []
     if forms.expects_segmented_text and (bare := [t for t in texts if " " not in t and t[1:]]):
         raise InputError(
             f"This model reads text that is cut into words, and {quote(bare[0][:60])} has no "
             "spaces. Cut it with the segmenter that the model's card names."
         )
-    prepared = list(map(lowered, texts)) if lower_cases(tokenizer) else texts
-    if backend := offset_backend(tokenizer):
-        backend.encode_special_tokens = True  # a sentence's own "[MASK]" is text
-        for block in slices_of(len(texts), 1000):
-            encodings = backend.encode_batch(prepared[block], add_special_tokens=False)
-            read += [_Text(tuple(found.ids), tuple(found.word_ids)) for found in encodings]
-    elif texts:
-        for row in batch_encoder(tokenizer)(prepared):
-            read.append(_Text(tuple(row), tuple(accumulate(map(int, map(forms.starts_word, row))))))
+    prepared = list(map(lowered, texts)) if vocabulary.lower_cases else texts
+    for block in slices_of(len(texts), 1000):
+        for ids, _, words in vocabulary.cutter(literal=True).cuts(prepared[block]):
+            read.append(_Text(tuple(ids), tuple(words or forms.word_numbers(ids))))
+    return read
 
+
+def _tokenised(model: Model, texts: list[str], added: int, causal: bool) -> list[_Text]:
+    vocabulary = vocabulary_of(model)
+    read = _cut(vocabulary, texts)
     for text, (ids, _) in zip(texts, read, strict=True):
         if len(ids) + added - causal > model.cfg.n_ctx:
             problem = f"its {len(ids)} tokens pass the model's context of {model.cfg.n_ctx}"
@@ -132,7 +138,7 @@ def _tokenised(model: Model, texts: list[str], added: int, causal: bool) -> list
         else:
             continue
         raise InputError(f"Cannot score {quote(text[:60])}: {problem}. Leave it out.")
-    unknown = tokenizer.unk_token_id
+    unknown = vocabulary.special.unknown
     if lost := [text for text, (ids, _) in zip(texts, read, strict=True) if unknown in ids]:
         logger.warning(
             "%d of %d texts have an unknown token, which is scored in place of what it stands "
