@@ -167,8 +167,9 @@ def test_another_encoding_is_read_only_when_named(count):
         ('["the cat", "a dog"]', "a.txt", {}, "JSON array"),
         ('{"text": "a\n{"text": "b"}', "a.txt", {}, "line 1.*one JSON object"),
         ("<!DOCTYPE html>\n<p>Not found</p>", "a.txt", {}, "HTML or XML"),
+        ("a\nb\0c", "a.txt", {}, "line 2: there is a zero byte"),
     ],
-    ids=range(20),
+    ids=range(21),
 )
 def test_bad_input(count, content, name, options, message):
     with pytest.raises(tlb.InputError, match=message):

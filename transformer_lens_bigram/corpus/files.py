@@ -79,7 +79,7 @@ def files_at(source: str) -> list[Path]:
     """Every file that a name or a glob leads to, through folders and links, but for hidden ones."""
     path = Path(source).expanduser()
     seen: set[tuple[int, int]] = set()
-    found = []
+    found: list[Path] = []
     for match in _matches(Path(), path.parts):
         if _is_folder(match):
             found += (entry for entry in _beneath(match, seen) if entry.is_file())
@@ -221,7 +221,11 @@ def line_blocks(
                 opening = opening or block[:4]
                 text = rest + decoder.decode(block, final=ended)
                 if number == 1 and "\0" in text[:4096]:
-                    raise UnicodeDecodeError(encoding, b"", 0, 0, "it holds zero bytes")
+                    number += text.count("\n", 0, text.index("\0"))
+                    raise InputError(
+                        f"{path}, line {number}: there is a zero byte, which text does not hold. "
+                        f"Remove it if it is a stray one. {_remedy(opening, option)}"
+                    )
                 if len(text.partition("\n")[0]) > LONGEST_LINE:
                     raise too_long(f"{path}, line {number}")
                 whole, newline, rest = (text, text, "") if ended else text.rpartition("\n")
