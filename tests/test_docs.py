@@ -65,7 +65,7 @@ def here(template, tmp_path, monkeypatch):
     monkeypatch.setenv("TL_BIGRAM_CACHE", str(folder / "cache"))
     monkeypatch.setenv("PATH", f"{folder}:{Path(sys.executable).parent}:{os.environ['PATH']}")
     monkeypatch.setitem(inspect.unwrap(tlb.fit_pattern).__kwdefaults__, "steps", 2)
-    monkeypatch.setitem(tlb.sample_counts.__kwdefaults__, "tokens", 96)
+    monkeypatch.setitem(inspect.unwrap(tlb.sample_counts).__kwdefaults__, "tokens", 96)
     monkeypatch.setattr(inspect.unwrap(tlb.agreement_pairs), "__defaults__", (12,))
     return folder
 

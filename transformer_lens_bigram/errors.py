@@ -12,7 +12,7 @@ class InputError(ValueError):
 
 
 class TooLittleError(InputError):
-    """A corpus lacks what one task needs, though it may serve for others."""
+    """A corpus or a pattern lacks what one task needs, though it may serve for others."""
 
 
 def first_line(error: BaseException) -> str:

@@ -21,6 +21,7 @@ from transformer_lens_bigram.heads.patterns import Pattern, fits_behind, resolve
 from transformer_lens_bigram.heads.runner import run_lone_tokens
 from transformer_lens_bigram.model.anatomy import Model, device_of, require_decoder
 from transformer_lens_bigram.model.borrowing import borrows_model
+from transformer_lens_bigram.model.checkpoint import Checkpoint, name_checkpoint
 from transformer_lens_bigram.model.ranking import require_finite
 from transformer_lens_bigram.model.vocabulary import vocabulary_of
 from transformer_lens_bigram.result import Result
@@ -63,6 +64,7 @@ def compare_corpora(
     n_queries: int = 1000,
     seed: int = 0,
     batch_size: int | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> CorpusComparison:
     """The Jensen-Shannon divergence of the model's followers from each corpus's, in bits.
 
@@ -71,6 +73,7 @@ def compare_corpora(
     require_decoder(model)
     require_count("n_queries", n_queries)
     require_seed(seed)
+    name_checkpoint(model, checkpoint)
     if not isinstance(corpora, Mapping) or len(corpora) < 2:
         raise InputError("Give two or more corpora, as a dictionary of their names and counts.")
     function = resolve(pattern)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from transformer_lens_bigram.heads.runner import run_lone_tokens
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
+from transformer_lens_bigram.model.checkpoint import Checkpoint, name_checkpoint
 from transformer_lens_bigram.model.ranking import require_finite
 from transformer_lens_bigram.model.vocabulary import UNSPACED, text_of, vocabulary_of
 from transformer_lens_bigram.quoting import quote
@@ -67,16 +68,18 @@ def compare_models(
     lexicon: LexiconSource | None = None,
     n_queries: int = 1000,
     batch_size: int | None = None,
+    checkpoint: Checkpoint | list[Checkpoint | None] | None = None,
 ) -> ModelComparison:
     """The Jensen-Shannon divergence of the followers of each query, for every two models.
 
     A query is text that is one token in each model. A follower counts as the longest start of it
-    that every vocabulary has. `pattern` may be a list, with one for each model.
+    that every vocabulary has. `pattern` and `checkpoint` may be lists, with one for each model.
     """
     named = _named(models)
-    patterns = pattern if isinstance(pattern, list) else [pattern] * len(named)
-    if len(patterns) != len(named):
-        raise InputError(f"Give one pattern, or one for each of the {len(named)} models.")
+    patterns = _one_each("pattern", pattern, len(named))
+    checkpoints = _one_each("checkpoint", checkpoint, len(named))
+    for model, source in zip(named.values(), checkpoints, strict=True):
+        name_checkpoint(model, source)
     require_count("n_queries", n_queries)
     lower = any(vocabulary_of(model).lower_cases for model in named.values())
     forms = [WordForms(vocabulary_of(model).texts) for model in named.values()]
@@ -106,6 +109,13 @@ def compare_models(
             ignore_index=True,
         )
     )
+
+
+def _one_each(what: str, given: Any, count: int) -> list[Any]:
+    several = given if isinstance(given, list) else [given] * count
+    if len(several) != count:
+        raise InputError(f"Give one {what}, or one for each of the {count} models.")
+    return several
 
 
 def _named(models: Iterable[Model] | Mapping[str, Model]) -> dict[str, Model]:

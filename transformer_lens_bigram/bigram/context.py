@@ -14,7 +14,7 @@ from transformer_lens_bigram.bigram.in_context import in_context_scores
 from transformer_lens_bigram.bigram.ranked import Ranked
 from transformer_lens_bigram.bigram.shortlist import guesses_for, shortlisted
 from transformer_lens_bigram.corpus.words import WordForms
-from transformer_lens_bigram.errors import InputError, require_count
+from transformer_lens_bigram.errors import InputError, TooLittleError, require_count
 from transformer_lens_bigram.heads.intervention import Intervention
 from transformer_lens_bigram.heads.patterns import Pattern, intervene, pattern_name, resolve
 from transformer_lens_bigram.heads.readers import context_gradients, original_activations
@@ -205,7 +205,7 @@ def _directions(
     def at_the_gradients_point(model: Model, token_ids: Tensor) -> Intervention:
         asked = intervene(model, pattern, token_ids, None)
         if (asked.head_weights[:, : asked.depth] == 1).flatten(1).all(1).any():
-            raise InputError(
+            raise TooLittleError(
                 "This pattern leaves no head switched off, so context has no way in. "
                 "Use one that does, such as fl or mlp."
             )

@@ -16,6 +16,7 @@ from transformer_lens_bigram.bigram import evaluation, metrics
 from transformer_lens_bigram.bigram.context import IN_CONTEXT, context_scores
 from transformer_lens_bigram.bigram.evaluation import PAPER_PATTERNS, Evaluation, Patterns
 from transformer_lens_bigram.bigram.held_out import Fits
+from transformer_lens_bigram.bigram.in_context import frames_for
 from transformer_lens_bigram.bigram.shortlist import guesses_for, shortlisted
 from transformer_lens_bigram.corpus.cooccurrence import count_cooccurrence
 from transformer_lens_bigram.corpus.counts import BigramCounts
@@ -32,6 +33,7 @@ from transformer_lens_bigram.progress import progress_bar
 logger = logging.getLogger(__name__)
 
 _EXAMPLE_PAIRS, _EXAMPLE_WORDS = 8, 12
+_WITHOUT_IN_CONTEXT = "Leave that method out with --no-in-context (in_context=False)."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,7 +89,7 @@ def evaluate_context_words(
         require_count(name, value)
     queries = select_queries(counts, lexicon=lexicon, n=n_queries)
     words, selected = np.sort(queries.token_ids), select_pairs(counts, queries.lexicon, n_pairs)
-    fits = Fits(model, counts, named, selected[:, 0] if len(selected) else words)
+    fits = Fits(model, counts, named, np.union1d(selected[:, 0], words))
     notes, unseen = fits.notes, fits.unseen[selected[:, 0]]
     if not unseen.all():
         notes.append(
@@ -98,7 +100,8 @@ def evaluate_context_words(
     if not items:
         raise TooLittleError(
             f"None of the {len(selected)} bigrams meets {min_candidates} candidate words. Use a "
-            "larger corpus, or lower --min-candidates and --min-sentences."
+            "larger corpus, or lower --min-candidates and --min-sentences (min_candidates= and "
+            "min_sentences=)."
         )
     notes.append(
         f"{len(items)} of {len(selected)} bigrams meet {min_candidates} candidates, and are scored."
@@ -113,6 +116,7 @@ def evaluate_context_words(
         for name, pattern in named.items()
     }
     if in_context:
+        frames_for(model, torch.from_numpy(pairs[:, 0]), None, _WITHOUT_IN_CONTEXT)
         runs[IN_CONTEXT] = partial(_in_context, model, score, items, words)
     runs["embedding"] = partial(score, method="embedding")
     shown = range(0, len(items), -(-len(items) // _EXAMPLE_PAIRS))

@@ -74,10 +74,11 @@ def evaluate_phrases(
     require_count("longest", longest, most=_LONGEST)
     require_seed(seed)
     words = select_queries(counts, lexicon=lexicon, n=n_queries)
-    fits = Fits(model, counts, named, words.token_ids)
+    sets = list(_sets(counts, words.word_mask, longest))
+    read = {token_id for _, phrases, _ in sets for ids in phrases for token_id in ids}
+    fits = Fits(model, counts, named, np.union1d(words.token_ids, np.fromiter(read, np.int64)))
     tables, examples, notes = [], [], [*fits.notes]
     notes += unknown_notes(counts.unknown_share, "the corpus's tokens")
-    sets = _sets(counts, words.word_mask, longest)
     for kind, phrases, rows in progress_bar(progress, sets, total=longest, unit="set"):
         totals = np.asarray(rows.sum(1)).ravel() * fits.unseen[[ids[-1] for ids in phrases]]
         best = sorted(

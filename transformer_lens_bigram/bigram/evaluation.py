@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import pandas as pd
 
 from transformer_lens_bigram.corpus.counts import BigramCounts
+from transformer_lens_bigram.corpus.lexicon import Lexicon
 from transformer_lens_bigram.corpus.selection import Queries
 from transformer_lens_bigram.errors import InputError, require_count
 from transformer_lens_bigram.heads.patterns import Pattern, PatternFunction, pattern_name, resolve
 from transformer_lens_bigram.model.anatomy import Model, dtype_of
 from transformer_lens_bigram.model.fingerprint import digest, fingerprint
+from transformer_lens_bigram.model.hooking import hook_names, hooks_record
 from transformer_lens_bigram.result import Result
 from transformer_lens_bigram.storage.atomic import PathLike
 
@@ -95,9 +97,14 @@ def checked_sizes(top_n: int | Iterable[int]) -> list[int]:
     return sorted({int(size) for size in sizes})
 
 
-def identity(model: Model, counts: BigramCounts) -> dict[str, str]:
+def identity(model: Model, counts: BigramCounts, lexicon: Lexicon | None) -> dict[str, Any]:
     """What results must share to replace each other. Names can stay while these change."""
-    return {"model": digest(model), "corpus": counts.digest}
+    return {
+        "model": digest(model),
+        "corpus": counts.digest,
+        "lexicon": lexicon and lexicon.digest,
+        "set of hooks": hooks_record(hook_names(model))["hooks_mark"],
+    }
 
 
 def provenance(
@@ -109,5 +116,6 @@ def provenance(
         "model": fingerprint(model),
         "corpus": corpus | counts.preparation | {"tokenizer": counts.fingerprint},
         "settings": used | settings,
-        "digests": identity(model, counts),
+        "digests": identity(model, counts, queries.lexicon),
+        "hooks": hook_names(model),
     }

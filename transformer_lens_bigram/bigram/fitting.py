@@ -38,7 +38,7 @@ from transformer_lens_bigram.model.attention import embeddings, per_query_head
 from transformer_lens_bigram.model.borrowing import borrows_model, frozen
 from transformer_lens_bigram.model.checkpoint import Checkpoint
 from transformer_lens_bigram.model.fingerprint import fingerprint
-from transformer_lens_bigram.model.hooking import activations, undisturbed
+from transformer_lens_bigram.model.hooking import activations, hook_names, undisturbed
 from transformer_lens_bigram.model.vocabulary import Tokens, vocabulary_of
 from transformer_lens_bigram.progress import progress_bar
 
@@ -76,9 +76,6 @@ def fit_pattern(
     require_count("steps", steps)
     require_seed(seed)
     vocabulary, beginning = vocabulary_of(model), resolve(start)
-    earlier = fits_behind(model, beginning, torch.zeros(2, dtype=torch.long))
-    if saw_a_corpus(earlier):
-        raise InputError("That start has seen a corpus, which the result would hide. Use another.")
     held: Iterable[int] | None = None if exclude is None else vocabulary.ids_of(exclude).tolist()
     counts = sample_counts(model, seed=seed, progress=progress) if counts is None else counts
     require_counts(counts)
@@ -88,6 +85,9 @@ def fit_pattern(
         held = [] if kind == OWN_SAMPLES else select_queries(counts, lexicon=lexicon, n=_HELD_OUT)
     ids = _drawn(counts, counts.forms.variants_of(held), steps, seed)
 
+    earlier = fits_behind(model, beginning, ids[:_BATCH])
+    if saw_a_corpus(earlier):
+        raise InputError("That start has seen a corpus, which the result would hide. Use another.")
     descent = _Descent(model, counts.matrix, ids, beginning, _RATES[kind])
     with progress_bar(progress, total=steps, desc="Fitting") as bar:
 
@@ -103,6 +103,7 @@ def fit_pattern(
         "sources": counts.sources,
         "preparation": counts.preparation,
         "start": pattern_name(start),
+        "hooks": hook_names(model),
         "steps": int(steps),
         "seed": int(seed),
     }

@@ -16,6 +16,8 @@ from transformer_lens_bigram.model.ranking import log_probabilities
 from transformer_lens_bigram.model.slicing import slices_of
 from transformer_lens_bigram.model.vocabulary import UNSPACED, vocabulary_of
 
+_ANOTHER_TEMPLATE = 'Give --template (template=), such as "{}".'
+
 
 class Frame(NamedTuple):
     """The tokens before a candidate and after it, and those that would lead on to it."""
@@ -25,7 +27,12 @@ class Frame(NamedTuple):
     onward: tuple[int, ...]
 
 
-def frames_for(model: Model, firsts: Int[Tensor, " pair"], template: str | None) -> list[Frame]:
+def frames_for(
+    model: Model,
+    firsts: Int[Tensor, " pair"],
+    template: str | None,
+    remedy: str = _ANOTHER_TEMPLATE,
+) -> list[Frame]:
     """Each bigram's own, so that its scores do not depend on the other bigrams."""
     if template is not None and (not isinstance(template, str) or template.count("{}") != 1):
         raise InputError('A template is text with one {} for the candidate, such as "The {},".')
@@ -40,7 +47,7 @@ def frames_for(model: Model, firsts: Int[Tensor, " pair"], template: str | None)
         try:
             first, *rest = (tuple(vocabulary.inside_text(part)) for part in parts)
         except InputError as error:
-            raise InputError(f'{error} Give --template (template=), such as "{{}}".') from error
+            raise InputError(f"{error} {remedy}") from error
         if len(first) + max(map(len, rest)) + 3 > model.cfg.n_ctx:
             raise InputError("The template passes the model's context. Give a shorter one.")
         return Frame((*vocabulary.special.opening, *first), *rest)

@@ -16,6 +16,7 @@ from transformer_lens_bigram.heads.patterns import Pattern, pattern_name
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
+from transformer_lens_bigram.model.checkpoint import Checkpoint, name_checkpoint
 from transformer_lens_bigram.model.devices import text_tokens
 from transformer_lens_bigram.model.ranking import score_dtype, top_log_probabilities
 from transformer_lens_bigram.model.readout import reading_out
@@ -47,6 +48,7 @@ def phrase_words(
     pattern: Pattern | None = None,
     k: int = 10,
     batch_size: int | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> PhraseWords:
     """The k likeliest next tokens for each phrase: its exact text, or a list of its tokens.
 
@@ -54,6 +56,7 @@ def phrase_words(
     """
     anatomy.require_decoder(model)
     require_count("k", k)
+    name_checkpoint(model, checkpoint)
     vocabulary = vocabulary_of(model)
     rows = [
         vocabulary.inside_text(phrase)

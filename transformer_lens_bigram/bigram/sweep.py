@@ -96,7 +96,10 @@ def sweep_evaluations(
     if unknown := options.keys() - known:
         raise InputError(f"None of the tasks {wanted} takes {min(unknown)}=. Leave it out.")
     plan = EvaluationPlan(wanted, wanted[:1], options, progress, {})
-    return EvaluationSweep(evaluations(models, corpora, plan, cluster))
+    sweep = EvaluationSweep()
+    for model, corpus, result in evaluations(models, corpora, plan, cluster):
+        sweep.setdefault((model, corpus), {})[result.TASK] = result
+    return sweep
 
 
 class EvaluationPlan(NamedTuple):
@@ -116,8 +119,8 @@ class _Unit(NamedTuple):
 
 def evaluations(
     models: Loadables, corpora: Corpora, plan: EvaluationPlan, cluster: Cluster
-) -> Iterator[tuple[tuple[str, str], Evaluations]]:
-    """Each model's results on each corpus, as soon as they are all there."""
+) -> Iterator[tuple[str, str, Evaluation]]:
+    """Each model's name, each corpus's, and each task's result as soon as it is there."""
     if not (isinstance(corpora, Mapping) and corpora):
         raise InputError('Give the corpora as a dictionary, such as {"wikipedia": "wiki/"}.')
     corpora = {str(name): _rereadable(corpus) for name, corpus in corpora.items()}
@@ -137,14 +140,12 @@ def evaluations(
         total = len(named) * len(corpora) * len(tasks)
         bar = stack.enter_context(progress_bar(plan.progress and remote, total=total, unit="task"))
         for model, corpus in product(named, corpora):
-            found: Evaluations = {}
             for task, result in zip(tasks, results, strict=False):
                 if isinstance(result, str):
                     logger.warning("%s were not scored for %s. %s", _TITLES[task], model, result)
                 else:
-                    found[task] = result
+                    yield model, corpus, result
                 bar.update()
-            yield (model, corpus), found
 
 
 def _rereadable(value: Any) -> Any:
@@ -195,7 +196,7 @@ def _evaluate(plan: EvaluationPlan, unit: _Unit) -> Evaluation | str:
         counts = load_counts(counts)
     model, own = unit.handle.open(), plan.options.keys() & _options_of(unit.task)
     if unit.task == plan.tasks[0] and (earlier := plan.replacing.get(unit.name)):
-        digests = identity(model, counts)
+        digests = identity(model, counts, plan.options["lexicon"])
         for held in earlier:
             held.require(digests)
     try:

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import torch
 
 from transformer_lens_bigram.bigram.next_words import NextWords, best_followers
+from transformer_lens_bigram.corpus.outputs import require_apart
 from transformer_lens_bigram.errors import InputError, first_line, require_count
 from transformer_lens_bigram.heads.patterns import Pattern, for_some_tokens, pattern_name
 from transformer_lens_bigram.jobs.cluster import Cluster, connected
@@ -19,9 +20,10 @@ from transformer_lens_bigram.jobs.running import each
 from transformer_lens_bigram.model.anatomy import Model, dtype_of, require_decoder
 from transformer_lens_bigram.model.checkpoint import Checkpoint
 from transformer_lens_bigram.model.fingerprint import fingerprint, require_same_model
+from transformer_lens_bigram.model.hooking import hook_names
 from transformer_lens_bigram.model.kernel_choice import weights_unchanged
 from transformer_lens_bigram.model.slicing import slices_of
-from transformer_lens_bigram.model.sources import Handle, Loadable, handles
+from transformer_lens_bigram.model.sources import Handle, Loadable, folders_of, handles
 from transformer_lens_bigram.model.vocabulary import vocabulary_of
 from transformer_lens_bigram.progress import progress_bar
 from transformer_lens_bigram.storage.atomic import PathLike, absolute, atomic_path
@@ -60,14 +62,16 @@ def save_table(
     `model` may be a name, which with a `cluster` only the workers load.
     """
     require_count("k", k)
+    FORMAT.require_replaceable(path, lambda file: pq.read_schema(file).metadata)
+    require_apart([path], folders_of([model]))
     with ExitStack() as stack:
         scratch = stack.enter_context(atomic_path(path))
         client = stack.enter_context(connected(cluster))
         (handle,) = stack.enter_context(handles([model], remote=client is not None)).values()
         with each(_described, [handle], client) as answers:
-            handle, texts, dtype, identity = next(answers)
+            handle, texts, state, identity = next(answers)
         k, name = min(int(k), len(texts)), pattern_name(pattern)
-        settings = {"pattern": name, "k": k, "depth": depth, "dtype": dtype}
+        settings = {"pattern": name, "k": k, "depth": depth} | state
         schema = _SCHEMA.with_metadata(FORMAT.header(settings=settings, model=identity))
         writer = stack.enter_context(pq.ParquetWriter(scratch, schema, compression="zstd"))
         bar = stack.enter_context(progress_bar(progress, total=len(texts), unit="token"))
@@ -84,9 +88,10 @@ def save_table(
             bar.update(rows.stop - bar.n)
 
 
-def _described(handle: Handle) -> tuple[Handle, list[str], str, dict[str, Any]]:
+def _described(handle: Handle) -> tuple[Handle, list[str], dict[str, Any], dict[str, Any]]:
     require_decoder(model := handle.open())
-    return handle.pinned(), vocabulary_of(model).texts, str(dtype_of(model)), fingerprint(model)
+    state = {"dtype": str(dtype_of(model)), "hooks": hook_names(model)}
+    return handle.pinned(), vocabulary_of(model).texts, state, fingerprint(model)
 
 
 def _part(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import transformer_lens_bigram as tlb
 from transformer_lens_bigram.cli import options, output
+from transformer_lens_bigram.cli.paths import Input, OutputFolder, Results
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.report.kinds import AGREEMENT
 
@@ -24,12 +25,19 @@ def register(commands: Any) -> None:
     options.add_model(parser)
     parser.add_argument(
         "pairs",
+        type=Input,
         nargs="*",
         help="JSON Lines such as BLiMP's, or tables of good and bad (default: generated items)",
     )
-    parser.add_argument("--probes", metavar="DIR", help="what probe wrote; adds Expected Layers")
-    parser.add_argument("--parser", help="a spaCy model, to make the trees of pairs from files")
-    parser.add_argument("--out", dest="folder", metavar="DIR", help="for the tables and figures")
+    parser.add_argument(
+        "--probes", type=Results, metavar="DIR", help="what probe wrote; adds Expected Layers"
+    )
+    parser.add_argument(
+        "--parser", type=Input, help="a spaCy model, to make the trees of pairs from files"
+    )
+    parser.add_argument(
+        "--out", type=OutputFolder, dest="folder", metavar="DIR", help="for the tables and figures"
+    )
     parser.add_argument(
         "--masking",
         choices=["token", "within-word"],
@@ -41,6 +49,7 @@ def register(commands: Any) -> None:
     )
     parser.add_argument("--clamp", action="store_true", help="Expected Layer: count no losses")
     parser.add_argument("--encoding", default="utf-8", help="such as cp932 (default: utf-8)")
+    options.add_overwrite(parser)
     output.add_format(parser)
     group = parser.add_argument_group("generated items")
     group.add_argument("-n", "--n", type=options.count, help="how many (default: 1000)")
@@ -71,7 +80,7 @@ def _agreement(args: argparse.Namespace) -> None:
     scoring = {"parser": args.parser, "masking": args.masking, "bos": args.bos}
     with ExitStack() as stack:
         if args.folder is not None:
-            out = stack.enter_context(AGREEMENT.claim(args.folder))
+            out = stack.enter_context(AGREEMENT.claim(args.folder, args.overwrite))
             if out.before:
                 out.held.require(
                     agreement_run.identity_of(provenance(model, pairs, probes, **scoring))
@@ -82,7 +91,6 @@ def _agreement(args: argparse.Namespace) -> None:
             logger.warning(
                 "The Expected Layer needs cumulative probes of every layer, so none is given."
             )
-        sys.stdout.write(render_first(list(tables.values()), args.format))
         if args.folder is not None:
             layouts = probes.layouts(model, result.examples()) if probes else None
             agreement_run.save(
@@ -94,3 +102,4 @@ def _agreement(args: argparse.Namespace) -> None:
                 clamp=args.clamp,
                 generated=options.given(args, _GENERATING),
             )
+    sys.stdout.write(render_first(list(tables.values()), args.format))

@@ -5,16 +5,22 @@ from typing import Any
 
 import transformer_lens_bigram as tlb
 from transformer_lens_bigram.cli import options, output, treebank_options
+from transformer_lens_bigram.cli.paths import Input, OutputFile, OutputFolder, Results
 from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.storage.atomic import absolute
 
 
 def register(commands: Any) -> None:
     parser = commands.add_parser("arcs", help="parse sentences with trained probes")
     options.add_model(parser)
-    parser.add_argument("probes", help="the folder that probe wrote, or a file of probes")
     parser.add_argument(
-        "inputs", nargs="+", metavar="SENTENCE", help="in quotes, with spaces between its words"
+        "probes", type=Results, help="the folder that probe wrote, or a file of probes"
+    )
+    parser.add_argument(
+        "inputs",
+        type=Input,
+        nargs="+",
+        metavar="SENTENCE",
+        help="in quotes, with spaces between its words",
     )
     parser.add_argument(
         "--treebank",
@@ -24,8 +30,13 @@ def register(commands: Any) -> None:
     parser.add_argument("--sentence", type=options.count, metavar="N", help="only the Nth, from 1")
     parser.add_argument("--layer", type=int, help="default: that of lowest dev loss")
     parser.add_argument("--seed", type=int, help="default: the first")
-    parser.add_argument("--plot", metavar="FILE", help="draw the sentence to a PDF, SVG or PNG")
-    parser.add_argument("--save", metavar="DIR", help="keep every layer's trees here, for report")
+    parser.add_argument(
+        "--plot", type=OutputFile, metavar="FILE", help="draw the sentence to a PDF, SVG or PNG"
+    )
+    parser.add_argument(
+        "--save", type=OutputFolder, metavar="DIR", help="keep every layer's trees here, for report"
+    )
+    options.add_overwrite(parser)
     output.add_output(parser)
     treebank_options.add_cache(parser)
     treebank_options.add_reading(parser)
@@ -33,8 +44,6 @@ def register(commands: Any) -> None:
 
 
 def _arcs(args: argparse.Namespace) -> None:
-    if args.out and absolute(args.out) in map(absolute, [args.probes, *args.inputs]):
-        raise InputError(f"{args.out} is an input. Choose another name for --out.")
     probes, first = tlb.load_probes(args.probes), args.sentence or 1
     sentences = treebank_options.read(args.inputs, args) if args.treebank else args.inputs
     if first > len(sentences):
@@ -48,7 +57,8 @@ def _arcs(args: argparse.Namespace) -> None:
     parses = probes.parse(model, sentences, layer=args.layer, seed=args.seed, cache=cache)
     if args.save:
         titles = [f"sentence {first + place}" for place in range(len(sentences))]
-        tlb.save_results(probes.layouts(model, sentences, seed=args.seed, titles=titles), args.save)
+        layouts = probes.layouts(model, sentences, seed=args.seed, titles=titles)
+        tlb.save_results(layouts, args.save, overwrite=args.overwrite)
     if args.plot:
         parses.plot(args.plot)
     table = parses.to_dataframe()

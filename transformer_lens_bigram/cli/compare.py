@@ -6,6 +6,7 @@ from typing import Any
 
 import transformer_lens_bigram as tlb
 from transformer_lens_bigram.cli import corpus_options, options, output
+from transformer_lens_bigram.cli.paths import Definition, Input
 from transformer_lens_bigram.errors import InputError
 
 _WORDS_SHOWN = 20
@@ -14,15 +15,17 @@ _WORDS_SHOWN = 20
 def register(commands: Any) -> None:
     parser = commands.add_parser("compare", help="models with each other, or with several corpora")
     options.add_model(parser)
-    parser.add_argument("others", nargs="*", metavar="MODEL", help="more models")
+    parser.add_argument("others", type=Input, nargs="*", metavar="MODEL", help="more models")
     parser.add_argument(
         "--corpus",
+        type=Input,
         dest="corpora",
         action="append",
         help="give two or more, to ask which each model resembles; files, or saved counts",
     )
     parser.add_argument(
         "--pattern",
+        type=Definition,
         action="append",
         help=f"{options.PATTERN_HELP}; once, or once for each model (default: fl)",
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 import transformer_lens_bigram as tlb
 from transformer_lens_bigram.cli import corpus_options, options, output
+from transformer_lens_bigram.cli.paths import Input
 from transformer_lens_bigram.errors import InputError
 
 
@@ -30,7 +31,10 @@ def _add_candidates(parser: argparse.ArgumentParser, words: str) -> None:
     options.add_words(parser, "words", help=words)
     options.add_ranking(parser, k=10, depth=False)
     parser.add_argument(
-        "--corpus", nargs="+", help="take its frequent words as the candidates, not all words"
+        "--corpus",
+        type=Input,
+        nargs="+",
+        help="take its frequent words as the candidates, not all words",
     )
     parser.add_argument("--queries", type=options.count, default=1000, help="how many of them")
     corpus_options.add_lexicon(parser)

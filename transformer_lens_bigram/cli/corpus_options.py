@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import transformer_lens_bigram as tlb
 from transformer_lens_bigram.cli import options
-from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.storage.atomic import absolute
+from transformer_lens_bigram.cli.paths import Definition, Input
 
 if TYPE_CHECKING:
     from transformer_lens_bigram.corpus.counts import BigramCounts
@@ -36,12 +35,15 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="default: what the tokenizer's configuration says",
     )
-    group.add_argument("--segment", help="cut into words first: fugashi, none or FILE.py:FUNCTION")
+    group.add_argument(
+        "--segment", type=Definition, help="cut into words first: fugashi, none or FILE.py:FUNCTION"
+    )
 
 
 def add_lexicon(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--lexicon",
+        type=Input,
         action="append",
         help="a word list, OMW .tab, Princeton index or wn id such as omw-ja; may be repeated",
     )
@@ -52,30 +54,24 @@ def lexicon(args: argparse.Namespace) -> "Lexicon | None":
     return tlb.read_lexicon(args.lexicon, encoding=args.lexicon_encoding) if args.lexicon else None
 
 
-def reading(args: argparse.Namespace, *, saving: bool = False) -> dict[str, Any]:
-    """The options of counting, once it is clear that `--out` will not replace the corpus."""
-    from transformer_lens_bigram.corpus.gathering import READING, sorted_out
+def reading(args: argparse.Namespace) -> dict[str, Any]:
+    """The options of counting."""
+    from transformer_lens_bigram.corpus.gathering import READING
 
-    saved, text = sorted_out(args.corpus)
-    # Only a sum of counts may take the place of one of its parts.
-    if args.out and absolute(args.out) in map(absolute, text if saving else saved + text):
-        raise InputError(f"{args.out} is part of the corpus. Choose another name for --out.")
     return options.given(args, READING)
 
 
-def counts(
-    tokenizer: Any, args: argparse.Namespace, *, keep_tokens: bool, saving: bool = False
-) -> "BigramCounts":
+def counts(tokenizer: Any, args: argparse.Namespace, *, keep_tokens: bool) -> "BigramCounts":
     """The sum of the saved counts and of all the text that `args.corpus` names."""
     from transformer_lens_bigram.corpus.gathering import gather_counts
 
-    settings = reading(args, saving=saving) | {"cluster": getattr(args, "cluster", None)}
+    settings = reading(args) | {"cluster": getattr(args, "cluster", None)}
     return gather_counts(tokenizer, args.corpus, keep_tokens=keep_tokens, progress=True, **settings)
 
 
 def add_corpus_or_samples(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "corpus", nargs="*", help=f"{CORPUS_HELP} (default: text that the model writes)"
+        "corpus", type=Input, nargs="*", help=f"{CORPUS_HELP} (default: text that the model writes)"
     )
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
     add_lexicon(parser)

@@ -5,15 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 from transformer_lens_bigram.cli import corpus_options, options
-from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.storage.atomic import check_writable
+from transformer_lens_bigram.cli.paths import Input, OutputFile
 
 
 def register(commands: Any) -> None:
     parser = commands.add_parser("count", help="count a corpus's bigrams; loads no weights")
     options.add_model(parser, weights=False)
-    parser.add_argument("corpus", nargs="+", help=corpus_options.CORPUS_HELP)
-    parser.add_argument("--out", metavar="FILE", required=True, help="the counts file to write")
+    parser.add_argument("corpus", type=Input, nargs="+", help=corpus_options.CORPUS_HELP)
+    parser.add_argument(
+        "--out", type=OutputFile, metavar="FILE", required=True, help="the counts file to write"
+    )
     parser.add_argument(
         "--no-tokens",
         action="store_true",
@@ -25,13 +26,13 @@ def register(commands: Any) -> None:
 
 
 def _count(args: argparse.Namespace) -> None:
-    from transformer_lens_bigram.corpus.counts import is_saved_counts
+    from transformer_lens_bigram.corpus.counts import FORMAT
     from transformer_lens_bigram.model.loading import load_tokenizer
+    from transformer_lens_bigram.storage.tensors import require_replaceable
 
-    if check_writable(args.out).exists() and not is_saved_counts(args.out):
-        raise InputError(f"{args.out} exists and holds no counts. Choose another name for --out.")
+    require_replaceable(args.out, FORMAT)
     source = {"revision": args.revision, "trust_remote_code": args.trust_remote_code}
     tokenizer = load_tokenizer(args.model, **source)
-    counts = corpus_options.counts(tokenizer, args, keep_tokens=not args.no_tokens, saving=True)
+    counts = corpus_options.counts(tokenizer, args, keep_tokens=not args.no_tokens)
     (replace(counts, token_files=()) if args.no_tokens else counts).save(args.out)
     print(counts)

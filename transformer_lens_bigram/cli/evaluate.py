@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from transformer_lens_bigram.cli import corpus_options, options, output
+from transformer_lens_bigram.cli.paths import Definition, Input, OutputFolder
 from transformer_lens_bigram.report.kinds import EVALUATION_TABLES, EVALUATIONS
 from transformer_lens_bigram.storage.naming import folders_for
 
@@ -15,17 +16,21 @@ _SETTINGS = ("top_n", "seed", "batch_size", "longest", "min_sentences", "min_can
 def register(commands: Any) -> None:
     parser = commands.add_parser("evaluate", help="score patterns against a corpus, with controls")
     options.add_model(parser)
-    parser.add_argument("corpus", nargs="+", help=corpus_options.CORPUS_HELP)
+    parser.add_argument("corpus", type=Input, nargs="+", help=corpus_options.CORPUS_HELP)
     corpus_options.add_lexicon(parser)
     parser.add_argument(
         "--pattern",
+        type=Definition,
         action="append",
         help=f"{options.PATTERN_HELP}; may be repeated (default: all of the paper's)",
     )
     parser.add_argument(
         "--table", choices=_TASK_OF, default="next", help="what to print (default: next)"
     )
-    parser.add_argument("--save", metavar="DIR", help="write every table and figure here")
+    parser.add_argument(
+        "--save", type=OutputFolder, metavar="DIR", help="write every table and figure here"
+    )
+    options.add_overwrite(parser)
     options.add_more_models(parser)
     options.add_cluster(parser)
     for name, default, meaning in (
@@ -66,15 +71,19 @@ def _evaluate(args: argparse.Namespace) -> None:
     settings |= {"patterns": args.pattern} if args.pattern else {}
     with ExitStack() as stack:
         outs = {
-            model: {name: stack.enter_context(k.claim(folder)) for name, k in EVALUATIONS.items()}
+            model: {
+                name: stack.enter_context(kind.claim(folder, args.overwrite))
+                for name, kind in EVALUATIONS.items()
+            }
             for model, folder in (folders_for(args.save, models) if args.save else {}).items()
         }
         held = {model: [o.held for o in own.values() if o.before] for model, own in outs.items()}
         plan, tables = EvaluationPlan(tasks, required, settings, True, held), {}
-        for (model, _), results in evaluations(models, {"": args.corpus}, plan, args.cluster):
-            tables[model] = getattr(results[task], EVALUATION_TABLES[task][args.table])
-            for name, result in results.items() if args.save else ():
-                _save(outs[model][name], result)
+        for model, _, result in evaluations(models, {"": args.corpus}, plan, args.cluster):
+            if result.TASK == task:
+                tables[model] = getattr(result, EVALUATION_TABLES[task][args.table])
+            if args.save:
+                _save(outs[model][result.TASK], result)
     output.emit(output.stacked(tables), args)
 
 

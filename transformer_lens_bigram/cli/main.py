@@ -25,13 +25,19 @@ from transformer_lens_bigram.cli import (
     probe,
     report,
 )
+from transformer_lens_bigram.cli.paths import check_outputs
 from transformer_lens_bigram.collector import seldom_collecting
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.quoting import visible
-from transformer_lens_bigram.storage.atomic import check_writable
 
 _NO_MEMORY = "out of memory|can't allocate memory"
-_LESS_MEMORY = "Try a lower --batch-size, --dtype bfloat16, or another --device."
+_LESS_MEMORY = {
+    "batch_size": "a lower --batch-size",
+    "layers": "fewer --layers",
+    "processes": "fewer --processes",
+    "dtype": "--dtype bfloat16",
+    "device": "another --device",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -71,8 +77,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # A scheduler's SIGTERM unwinds like Ctrl-C, so that half-written files are removed.
     before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
-        if getattr(args, "out", None) is not None:
-            check_writable(args.out)
+        check_outputs(args)
         args.run(args)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
@@ -85,7 +90,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         # On a CPU, torch has no class of error for it.
         if isinstance(error, RuntimeError) and not re.search(_NO_MEMORY, str(error)):
             raise
-        print(f"tl-bigram: Out of memory. {_LESS_MEMORY}", file=sys.stderr)
+        remedies = [remedy for option, remedy in _LESS_MEMORY.items() if option in args]
+        advice = ", or ".join(remedies) or "less input at a time"
+        print(f"tl-bigram: Out of memory. Try {advice}.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -5,6 +5,7 @@ from typing import Any
 
 import transformer_lens_bigram as tlb
 from transformer_lens_bigram.cli import options, output
+from transformer_lens_bigram.cli.paths import OutputFile
 from transformer_lens_bigram.errors import InputError
 
 
@@ -23,7 +24,9 @@ def register(commands: Any) -> None:
 
     parser = commands.add_parser("table", help="the next words of the whole vocabulary, as Parquet")
     options.add_model(parser)
-    parser.add_argument("--out", metavar="FILE", required=True, help="the Parquet file to write")
+    parser.add_argument(
+        "--out", type=OutputFile, metavar="FILE", required=True, help="the Parquet file to write"
+    )
     options.add_ranking(parser, k=100)
     options.add_cluster(parser)
     parser.set_defaults(run=_table)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import transformer_lens_bigram as tlb
+from transformer_lens_bigram.cli.paths import Definition, Input
 from transformer_lens_bigram.errors import InputError
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
 
 
 def add_model(parser: argparse.ArgumentParser, *, weights: bool = True) -> None:
-    parser.add_argument("model", help="a Hugging Face name, such as gpt2, or a folder")
+    parser.add_argument("model", type=Input, help="a Hugging Face name, such as gpt2, or a folder")
     group = parser.add_argument_group("model")
     group.add_argument("--revision", help="a branch, tag or commit on the hub")
     group.add_argument(
@@ -63,6 +64,7 @@ def add_model(parser: argparse.ArgumentParser, *, weights: bool = True) -> None:
 def add_more_models(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--also",
+        type=Input,
         nargs="+",
         action="extend",
         default=[],
@@ -71,9 +73,20 @@ def add_more_models(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_overwrite(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="replace the folder's results even if they are of another model, data or hooks",
+    )
+
+
 def add_cluster(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--cluster", metavar="ADDRESS", help="work on Dask: a scheduler's address, or its file"
+        "--cluster",
+        type=Definition,
+        metavar="ADDRESS",
+        help="work on Dask: a scheduler's address, or its file",
     )
 
 
@@ -115,7 +128,9 @@ def token_ids(model: "Model", words: list[str], args: argparse.Namespace) -> lis
 
 
 def add_ranking(parser: argparse.ArgumentParser, *, k: int, depth: bool = True) -> None:
-    parser.add_argument("--pattern", help=f"{PATTERN_HELP} (default: fl, where one is needed)")
+    parser.add_argument(
+        "--pattern", type=Definition, help=f"{PATTERN_HELP} (default: fl, where one is needed)"
+    )
     parser.add_argument("-k", "--k", type=count, default=k, help=f"words to list (default: {k})")
     if depth:
         parser.add_argument("--depth", type=count, help="read out after so many blocks")

@@ -4,6 +4,7 @@ import argparse
 import sys
 from typing import TYPE_CHECKING
 
+from transformer_lens_bigram.cli.paths import OutputFile
 from transformer_lens_bigram.storage.atomic import write_text
 
 if TYPE_CHECKING:
@@ -19,10 +20,10 @@ def add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=_text_file, metavar="FILE", help="instead of standard output")
 
 
-def _text_file(name: str) -> str:
+def _text_file(name: str) -> OutputFile:
     if name.lower().endswith((".parquet", ".xlsx", ".tsv", ".pdf", ".png", ".gz", ".safetensors")):
         raise argparse.ArgumentTypeError("this writes text; end the name in .txt, .csv or .json")
-    return name
+    return OutputFile(name)
 
 
 def emit(frame: "pd.DataFrame", args: argparse.Namespace) -> None:

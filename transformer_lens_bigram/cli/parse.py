@@ -6,6 +6,7 @@ from typing import Any
 
 import transformer_lens_bigram as tlb
 from transformer_lens_bigram.cli import corpus_options, options, output
+from transformer_lens_bigram.cli.paths import Input, OutputFolder
 
 _SETTINGS = (
     "filter",
@@ -21,10 +22,13 @@ _GROUPS_SHOWN = 8
 
 def register(commands: Any) -> None:
     parser = commands.add_parser("parse", help="make train, dev and test treebanks from raw text")
-    parser.add_argument("parser", help="a spaCy model, such as en_core_web_lg or ja_ginza")
-    parser.add_argument("corpus", nargs="+", help=corpus_options.TEXT_HELP)
+    parser.add_argument(
+        "parser", type=Input, help="a spaCy model, such as en_core_web_lg or ja_ginza"
+    )
+    parser.add_argument("corpus", type=Input, nargs="+", help=corpus_options.TEXT_HELP)
     parser.add_argument(
         "--out",
+        type=OutputFolder,
         dest="folder",
         required=True,
         metavar="DIR",

@@ -1,17 +1,15 @@
 """`tl-bigram probe`."""
 
 import argparse
-import logging
 import sys
 from contextlib import ExitStack
 from itertools import chain
 from typing import Any
 
 from transformer_lens_bigram.cli import options, output, treebank_options
+from transformer_lens_bigram.cli.paths import Input, OutputFolder
 from transformer_lens_bigram.report.kinds import PROBING
 from transformer_lens_bigram.storage.naming import folders_for
-
-logger = logging.getLogger(__name__)
 
 SPLITS = ("train", "dev", "test")
 
@@ -22,6 +20,7 @@ def register(commands: Any) -> None:
     for split in SPLITS:
         parser.add_argument(
             f"--{split}",
+            type=Input,
             nargs="+",
             required=True,
             metavar="FILE",
@@ -29,6 +28,7 @@ def register(commands: Any) -> None:
         )
     parser.add_argument(
         "--out",
+        type=OutputFolder,
         dest="folder",
         required=True,
         metavar="DIR",
@@ -75,10 +75,7 @@ def _probe(args: argparse.Namespace) -> None:
     from transformer_lens_bigram.report.tables import render_first
 
     models, sources = options.model_sources(args), {split: getattr(args, split) for split in SPLITS}
-    train, _, test = treebanks = [treebank_options.read(files, args) for files in sources.values()]
-    seen = {sentence.text for sentence in train}
-    if (repeated := sum(sentence.text in seen for sentence in test)) > len(test) / 10:
-        logger.warning("%d test sentences are training sentences, which inflates scores.", repeated)
+    treebanks = [treebank_options.read(files, args) for files in sources.values()]
     seeds, layers = list(chain(*args.seeds)), args.layers and list(chain(*args.layers))
     extent = {"seeds": seeds, "controls": [probe_run.CONTROL] * args.random_control}
     identity = probe_run.identity_of(

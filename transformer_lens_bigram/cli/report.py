@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 import transformer_lens_bigram as tlb
+from transformer_lens_bigram.cli.paths import OutputFile
 
 
 def register(commands: Any) -> None:
@@ -14,7 +15,9 @@ def register(commands: Any) -> None:
         metavar="DIR",
         help="what evaluate, heads, probe, arcs or agreement saved, or a folder above them",
     )
-    parser.add_argument("--out", metavar="FILE", help="default: report.html in the first DIR")
+    parser.add_argument(
+        "--out", type=OutputFile, metavar="FILE", help="default: report.html in the first DIR"
+    )
     parser.set_defaults(run=_report)
 
 

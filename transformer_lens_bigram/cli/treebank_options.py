@@ -5,6 +5,7 @@ import re
 from typing import TYPE_CHECKING
 
 import transformer_lens_bigram as tlb
+from transformer_lens_bigram.cli.paths import OutputFolder
 
 if TYPE_CHECKING:
     from transformer_lens_bigram.corpus.sentence import Sentence
@@ -42,5 +43,8 @@ def read(sources: list[str], args: argparse.Namespace) -> list["Sentence"]:
 
 def add_cache(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--cache", metavar="DIR", help="where word states are kept (default: your cache folder)"
+        "--cache",
+        type=OutputFolder,
+        metavar="DIR",
+        help="where word states are kept (default: your cache folder)",
     )

@@ -25,7 +25,7 @@ from transformer_lens_bigram.quoting import quote
 from transformer_lens_bigram.result import Result
 from transformer_lens_bigram.storage.atomic import PathLike, absolute, check_writable
 from transformer_lens_bigram.storage.header import Format
-from transformer_lens_bigram.storage.tensors import load_tensors, save_tensors
+from transformer_lens_bigram.storage.tensors import load_tensors, require_replaceable, save_tensors
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -149,6 +149,7 @@ class BigramCounts(Result):
 
     def save(self, path: PathLike) -> None:
         """Write the counts to `path`, and any kept tokens to `path` + ".tokens.parquet"."""
+        require_replaceable(path, FORMAT)
         arrays = {name: getattr(self.matrix, name) for name in ("data", "indices", "indptr")}
         arrays["unigrams"] = self.unigrams
         arrays["texts"] = np.frombuffer(bytearray(json.dumps(self.texts).encode()), np.uint8)

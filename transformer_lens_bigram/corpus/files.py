@@ -13,7 +13,7 @@ from pathlib import Path
 from xopen import xopen
 
 from transformer_lens_bigram.errors import InputError, first_line
-from transformer_lens_bigram.storage.atomic import Sources, listed
+from transformer_lens_bigram.storage.atomic import PathLike, Sources, listed
 
 logger = logging.getLogger(__name__)
 
@@ -77,15 +77,19 @@ def find_files(source: str, belongs: Belongs) -> list[Path]:
 
 def files_at(source: str) -> list[Path]:
     """Every file that a name or a glob leads to, through folders and links, but for hidden ones."""
-    path = Path(source).expanduser()
     seen: set[tuple[int, int]] = set()
     found: list[Path] = []
-    for match in _matches(Path(), path.parts):
+    for match in matches_of(source):
         if _is_folder(match):
             found += (entry for entry in _beneath(match, seen) if entry.is_file())
         elif match.is_file():
             found.append(match)
     return sorted(set(found))
+
+
+def matches_of(source: PathLike) -> Iterator[Path]:
+    """The files and folders that a name or a glob stands for."""
+    return _matches(Path(), Path(source).expanduser().parts)
 
 
 def named(paths: Sequence[Path]) -> str:

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import xxhash
+
 from transformer_lens_bigram.corpus import files
 from transformer_lens_bigram.errors import InputError, first_line, missing_extra
 from transformer_lens_bigram.storage.atomic import Sources, listed
@@ -33,6 +35,11 @@ class Lexicon:
         if not lemmas:
             raise InputError(f"{name} holds no words. Give a list with one word on each line.")
         return cls(name, lemmas)
+
+    @property
+    def digest(self) -> str:
+        """The same for the same lemmas, whatever files they came from."""
+        return xxhash.xxh3_128_hexdigest("\n".join(sorted(self.lemmas)).encode())
 
     def __contains__(self, word: str) -> bool:
         return _key(word) in self.lemmas

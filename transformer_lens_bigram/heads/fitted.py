@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import pandas as pd
 import torch
@@ -13,13 +13,13 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from transformer_lens_bigram.heads.intervention import Intervention
-from transformer_lens_bigram.model.anatomy import Model, name_of
+from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.attention import embeddings
-from transformer_lens_bigram.model.fingerprint import require_same_model
+from transformer_lens_bigram.model.fingerprint import require_same_model, weight_sample
 from transformer_lens_bigram.result import Result
 from transformer_lens_bigram.storage.atomic import PathLike
 from transformer_lens_bigram.storage.header import Format
-from transformer_lens_bigram.storage.tensors import load_tensors, save_tensors
+from transformer_lens_bigram.storage.tensors import load_tensors, require_replaceable, save_tensors
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,6 +28,7 @@ FORMAT = Format("a fitted pattern", version=1)
 CORPUS, OWN_SAMPLES = "corpus", "own samples"
 # While this is set, each fitted pattern that is called adds itself.
 CALLED: ContextVar[list["FittedPattern"]] = ContextVar("fitted patterns called")
+_IN_MEMORY: WeakSet["FittedPattern"] = WeakSet()
 
 
 class Weights(NamedTuple):
@@ -55,7 +56,12 @@ class FittedPattern(Result):
     token_ids: Int[Tensor, " token"]
     settings: dict[str, Any]
     model: dict[str, Any]
-    _accepted: WeakKeyDictionary[Model, str] = field(default_factory=WeakKeyDictionary, init=False)
+    _accepted: WeakKeyDictionary[Model, Tensor] = field(
+        default_factory=WeakKeyDictionary, init=False
+    )
+
+    def __post_init__(self) -> None:
+        _IN_MEMORY.add(self)
 
     @property
     def fitted_to(self) -> str:
@@ -77,10 +83,11 @@ class FittedPattern(Result):
         return replace(self.weights.for_embeddings(embedded), fits=(self,))
 
     def require_model(self, model: Model, what: PathLike) -> None:
-        """Once for each model, since `attach` asks at every pass. Later edits are the user's."""
-        if self._accepted.get(model) != name_of(model):
+        """Again whenever the weights change, but not at every pass that `attach` asks about."""
+        sample, accepted = weight_sample(model), self._accepted.get(model)
+        if accepted is None or not torch.equal(sample, accepted):
             require_same_model(self.model, model, what)
-            self._accepted[model] = name_of(model)
+            self._accepted[model] = sample
 
     def to_dataframe(self) -> pd.DataFrame:
         """A row for each block: a typical token's weights, and their mean over the heads."""
@@ -97,8 +104,29 @@ class FittedPattern(Result):
         return draw(grids, f"{Path(self.model['name']).name}, {self}", path)
 
     def save(self, path: PathLike) -> None:
+        require_replaceable(path, FORMAT)
         tensors = self.weights._asdict() | {"token_ids": self.token_ids}
         save_tensors(path, FORMAT, tensors, settings=self.settings, model=self.model)
+
+
+def fits_copied_into(
+    answer: Intervention | Tensor, model: Model, token_ids: Int[Tensor, " token"]
+) -> list[FittedPattern]:
+    """The fitted patterns in memory whose very numbers make up much of some part of an answer."""
+    given = answer if isinstance(answer, Intervention) else Intervention(answer)
+    parts = [given.head_weights, given.fill, given.position, given.mlp_weights]
+    numbers = [torch.as_tensor(part).float().cpu().unique() for part in parts if part is not None]
+    numbers = [values[values != values.round(decimals=2)] for values in numbers]  # not set by hand
+    found = []
+    for fit in list(_IN_MEMORY) if any(map(len, numbers)) else ():
+        weights = fit.weights
+        if len(weights.centre) == model.cfg.d_model:
+            by_token = weights.for_embeddings(embeddings(model, token_ids)).head_weights
+            own = (weights.typical, weights.fill, weights.position, by_token.cpu())
+            known = torch.cat([tensor.flatten() for tensor in own])
+            if any(torch.isin(v, known).sum() > max(1, len(v) / 2) for v in numbers):
+                found.append(fit)
+    return found
 
 
 def saw_a_corpus(fits: Iterable[FittedPattern]) -> bool:

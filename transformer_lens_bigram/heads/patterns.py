@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,7 +11,12 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.heads.fitted import CALLED, FittedPattern, load_pattern
+from transformer_lens_bigram.heads.fitted import (
+    CALLED,
+    FittedPattern,
+    fits_copied_into,
+    load_pattern,
+)
 from transformer_lens_bigram.heads.gate import qk_gate
 from transformer_lens_bigram.heads.intervention import Intervention
 from transformer_lens_bigram.heads.support import require_applicable
@@ -98,6 +104,11 @@ def resolve(pattern: Pattern) -> PatternFunction:
         return lambda model, token_ids: pattern
     if names_a_file(pattern):
         return resolve(load_definition(pattern))
+    if pattern.lower() in NAMED and _holds_a_fit(pattern):
+        raise InputError(
+            f"{pattern} is both a built-in pattern and a fitted one's file here. Write "
+            f"./{pattern} for the file, or rename it."
+        )
     kind, _, listed = pattern.lower().partition(":")
     options = [option.strip() for option in listed.split(",")]
     try:
@@ -114,6 +125,13 @@ def resolve(pattern: Pattern) -> PatternFunction:
             "blocks:0,2 or flqk:threshold=0.5,norm,scale or file.py:function, or the file of a "
             "fitted pattern."
         ) from None
+
+
+def _holds_a_fit(name: str) -> bool:
+    try:
+        return Path(name).is_file() and bool(load_pattern(name))
+    except InputError:
+        return False
 
 
 def for_some_tokens(pattern: Pattern, model: Model, count: int, rows: slice) -> Pattern:
@@ -154,4 +172,5 @@ def fits_behind(
     called: list[FittedPattern] = []
     with setting(CALLED, called), undisturbed(model), torch.no_grad():
         answer = function(model, token_ids.to(device_of(model), copy=True))
-    return list(dict.fromkeys([*called, *getattr(answer, "fits", ())]))
+        copied = fits_copied_into(answer, model, token_ids)
+    return list(dict.fromkeys([*called, *getattr(answer, "fits", ()), *copied]))

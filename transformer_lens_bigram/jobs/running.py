@@ -1,7 +1,7 @@
 """One function over many items, with the results in the items' order wherever they were made."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -37,7 +37,9 @@ def each(
     with ExitStack() as stack:
         results: Generator[Any, None, None]
         if cluster is not None:
-            job = stack.enter_context(ClusterJob(stack.enter_context(connected(cluster)), work))
+            client = stack.enter_context(connected(cluster))
+            count = len(items) if isinstance(items, Sized) else None
+            job = stack.enter_context(ClusterJob(client, work, count))
             answers = _in_order(job.submit, items, lambda: depth * job.workers())
             results = job.unpacked(stack.enter_context(closing(answers)))
         elif threads or processes > 1:

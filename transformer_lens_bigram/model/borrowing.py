@@ -1,5 +1,6 @@
 """Using a model that belongs to the user: one call at a time, and given back as it was found."""
 
+import inspect
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -31,7 +32,7 @@ def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
 
 
 @contextmanager
-def borrowed(model: Model) -> Iterator[None]:
+def borrowed(model: Any) -> Iterator[None]:
     """Take a turn with the model, and compute in its own precision whatever torch is set to."""
     with turn_with(model), ExitStack() as stack:
         for device in {torch.device("cpu"), anatomy.device_of(model)}:
@@ -45,12 +46,13 @@ def borrowed(model: Model) -> Iterator[None]:
 
 
 def borrows_model(function: Function) -> Function:
-    """Run a function, whose first argument is a model, while that model is `borrowed`."""
+    """Run a function or a method while its argument `model` is `borrowed`."""
+    place = list(inspect.signature(function).parameters).index("model")
 
     @wraps(function)
-    def in_turn(model: Model, *args: Any, **kwargs: Any) -> Any:
-        with borrowed(model):
-            return function(model, *args, **kwargs)
+    def in_turn(*args: Any, **kwargs: Any) -> Any:
+        with borrowed(args[place] if place < len(args) else kwargs.get("model")):
+            return function(*args, **kwargs)
 
     return cast(Function, in_turn)
 

@@ -86,7 +86,7 @@ def _compiled_core(special: SpecialTokens) -> Any:
     tokenizer = special.tokenizer
     core = getattr(tokenizer, "backend_tokenizer", None)
     if core is None or not type(tokenizer).__module__.startswith("transformers."):
-        if getattr(getattr(core, "model", None), "dropout", None):
+        if core and getattr(core.model, "dropout", None):
             core.model.dropout = None
         return None
     rules = core.to_str()

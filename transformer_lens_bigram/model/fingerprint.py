@@ -8,18 +8,21 @@ from typing import Any
 
 import torch
 import xxhash
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.attention import embeddings
 from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.hooking import activations, undisturbed
 from transformer_lens_bigram.model.loading import arguments_of
 from transformer_lens_bigram.model.residuals import residual_streams
 from transformer_lens_bigram.model.vocabulary import vocabulary_of
 from transformer_lens_bigram.storage.atomic import PathLike
+
+_MOST_NATS = 1
 
 
 def _fixed_input(model: Model) -> Int[Tensor, " pos"]:
@@ -34,11 +37,15 @@ def _outline(model: Model) -> dict[str, Any]:
 
 @borrows_model
 def fingerprint(model: Model) -> dict[str, Any]:
-    """The model's name and sizes, and 64 of its log-probabilities on a fixed input."""
+    """The model's name and sizes, and some embeddings and log-probabilities of a fixed input."""
     size, tokens = vocabulary_of(model).size, _fixed_input(model)
     with undisturbed(model):
+        embedded = embeddings(model, tokens).float()
         logits = activations(model, tokens[None, : model.cfg.n_ctx], [])["logits"][0, :, :size]
     return _outline(model) | {
+        # Centred, so that weight processing leaves them as they are.
+        "embeddings": (embedded - embedded.mean(1, keepdim=True))[:, :32].tolist(),
+        "roundoff": anatomy.unit_roundoff(anatomy.dtype_of(model)),
         "log_probs": logits.float().log_softmax(-1)[:, tokens].flatten().tolist(),
         "tolerance": 2 * anatomy.rounding_tolerance(logits, anatomy.dtype_of(model)),
     }
@@ -47,12 +54,28 @@ def fingerprint(model: Model) -> dict[str, Any]:
 def require_same_model(saved: dict[str, Any], model: Model, path: PathLike) -> None:
     live = fingerprint(model)
     tolerance = max(saved["tolerance"], live["tolerance"])
+    if "embeddings" not in saved:  # version 1; in half precision, large logits tell little
+        tolerance = min(tolerance, _MOST_NATS)
     gaps = (abs(a - b) for a, b in zip(saved["log_probs"], live["log_probs"], strict=False))
-    if saved["sizes"] != live["sizes"] or not all(gap <= tolerance for gap in gaps):
+    alike = saved["sizes"] == live["sizes"] and all(gap <= tolerance for gap in gaps)
+    if alike and "embeddings" in saved:
+        before, now = torch.tensor(saved["embeddings"]), torch.tensor(live["embeddings"])
+        allowed = max(2 * saved["roundoff"], 2 * live["roundoff"], 1e-4)
+        alike = bool((before - now).norm() <= allowed * before.norm())
+    if not alike:
+        halved = anatomy.dtype_of(model).itemsize < 4
         raise InputError(
             f"{path} was made with {saved['name']}, whose weights differ from those of "
-            f"{live['name']}. Make it again with this model."
+            f"{live['name']}. Make it again with this model"
+            + (", or if they are the same, load it in float32." if halved else ".")
         )
+
+
+def weight_sample(model: Model) -> Float[Tensor, " value"]:
+    """A few values of every weight: quick to take, and changed by loading or training any."""
+    parameters = (weights.detach() for _, _, weights in anatomy.all_parameters(model))
+    firsts = [w[(0,) * (w.ndim - 1)].flatten()[:8].float() for w in parameters if w.numel()]
+    return torch.cat(firsts).cpu()
 
 
 def stream_tolerance(model: Model) -> float:

@@ -3,6 +3,7 @@
 torch has no public way to list a module's hooks, so this file alone reads its tables of them.
 """
 
+import uuid
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -56,6 +57,11 @@ def hook_names(model: Model) -> list[str]:
     hooked = filter(_is_hooked, all_modules(model))
     names = (vars(module).get("name") or type(module).__name__ for module in hooked)
     return list(dict.fromkeys(map(str, names)))
+
+
+def hooks_record(names: list[str]) -> dict[str, Any]:
+    """What a result records of these hooks. They cannot be hashed, so no two runs share a mark."""
+    return {"hooks": names, "hooks_mark": uuid.uuid4().hex if names else None}
 
 
 def is_hooked(model: Model) -> bool:

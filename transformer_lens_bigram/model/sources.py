@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -120,6 +120,14 @@ def handles(models: Loadables, *, remote: bool) -> Iterator[dict[str, Handle]]:
     finally:
         if held:
             held.release()
+
+
+def folders_of(models: Iterable[Loadable]) -> list[Path]:
+    """Those of these models' folders that are on this machine."""
+    sources = (model.name if isinstance(model, ModelSource) else model for model in models)
+    names = (anatomy.name_of(one) if hasattr(one, "cfg") else one for one in cast(Any, sources))
+    paths = (absolute(name) for name in names if name and isinstance(name, str | os.PathLike))
+    return [path for path in paths if (path / "config.json").is_file()]
 
 
 def _handle(model: Loadable, held: _Held | None) -> Handle:

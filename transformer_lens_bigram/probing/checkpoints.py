@@ -24,9 +24,14 @@ def _loaded(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
         raise InputError(f"{error} Remove it, and those probes will be trained again.") from error
 
 
+def _essence(setting: Any) -> Any:
+    """A set of sentences is known by its hash, whatever else is recorded of it."""
+    return setting.get("hash", setting) if isinstance(setting, dict) else setting
+
+
 def require_same_run(folder: PathLike, origin: Origin, settings: dict[str, Any]) -> None:
     """Refuse a folder whose checkpoints differ in the model or in any of these settings."""
-    if origin.hooked:
+    if origin.hooks:
         raise InputError(
             "A run under your own hooks cannot be resumed, since they may differ next time. "
             "Leave out folder=, and save the result."
@@ -36,7 +41,8 @@ def require_same_run(folder: PathLike, origin: Origin, settings: dict[str, Any])
         require_same_streams(
             saved["model"], origin.fingerprint, f"The run in {folder}", exactly=True
         )
-        if changed := [name for name in settings if saved["settings"].get(name) != settings[name]]:
+        theirs = saved["settings"]
+        if changed := [n for n in settings if _essence(theirs.get(n)) != _essence(settings[n])]:
             raise InputError(
                 f"{folder} holds a run with another {' and '.join(changed)}. Choose a new folder."
             )

@@ -11,7 +11,9 @@ from jaxtyping import Bool
 
 from transformer_lens_bigram.corpus.sentence import GLOBAL, LOCAL, POOLED, WHOLE
 from transformer_lens_bigram.errors import InputError, require_seed, require_share
+from transformer_lens_bigram.model.unknown import unknown_notes
 from transformer_lens_bigram.probing.layers import Bootstrap
+from transformer_lens_bigram.probing.overlap import overlap_notes
 from transformer_lens_bigram.result import Result
 from transformer_lens_bigram.storage.atomic import PathLike
 
@@ -30,6 +32,23 @@ class LayerScores(Result):
     skipped: dict[int, str]
     provenance: dict[str, Any]
 
+    @property
+    def unknown_share(self) -> float:
+        """The share of the test words that the tokenizer does not know."""
+        return self.provenance["test"]["unknown_share"]
+
+    @property
+    def overlap(self) -> dict[str, int | None]:
+        """How many test sentences are also in the "train" and in the "dev" set."""
+        return self.provenance["overlap"]
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the numbers must know."""
+        count = self.provenance["test"]["sentences"] + len(self.skipped)
+        unknown = unknown_notes(self.unknown_share, "the test words")
+        return overlap_notes(self.overlap, count) + unknown
+
     def to_dataframe(self) -> pd.DataFrame:
         return self.scores.copy()
 
@@ -44,7 +63,7 @@ class LayerScores(Result):
         return table.set_axis([measure, "seed_std"], axis=1).reset_index()
 
     def _shown(self) -> tuple[pd.DataFrame, list[str]]:
-        return self.by_layer(), []
+        return self.by_layer(), self.notes
 
     def plot(
         self, path: PathLike | None = None, *, control: "LayerScores | None" = None

@@ -1,5 +1,6 @@
 """Trained probes: using, saving and loading them."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -12,11 +13,15 @@ from torch import Tensor
 from transformer_lens_bigram.corpus.sentence import Sentence, treebank_hash
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model.anatomy import Model, device_of
+from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.fingerprint import require_same_streams, stream_fingerprint
+from transformer_lens_bigram.model.hooking import hooks_record
 from transformer_lens_bigram.model.residuals import require_readable
+from transformer_lens_bigram.model.unknown import require_mostly_known
 from transformer_lens_bigram.probing import scoring
 from transformer_lens_bigram.probing.evaluation import LayerScores, ProbeEvaluation
 from transformer_lens_bigram.probing.layouts import Layouts, laid_out
+from transformer_lens_bigram.probing.overlap import SEEN, overlap_notes, overlap_of
 from transformer_lens_bigram.probing.parses import Edge, Parses
 from transformer_lens_bigram.probing.probe import Probe, in_groups, project
 from transformer_lens_bigram.probing.reader import Cache, Readable, StateReader
@@ -26,10 +31,12 @@ from transformer_lens_bigram.probing.structures import gold_arcs
 from transformer_lens_bigram.result import Result
 from transformer_lens_bigram.storage.atomic import PathLike, absolute
 from transformer_lens_bigram.storage.header import Format
-from transformer_lens_bigram.storage.tensors import load_tensors, save_tensors
+from transformer_lens_bigram.storage.tensors import load_tensors, require_replaceable, save_tensors
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+logger = logging.getLogger(__name__)
 
 FORMAT = Format("probes", version=1)
 FILE_NAME = "probes.safetensors"
@@ -50,6 +57,7 @@ class Probes(Result):
     probes: tuple[Probe, ...]
     settings: dict[str, Any]
     model: dict[str, Any]
+    seen: dict[str, Tensor]  # a key for each training and each dev sentence
 
     @property
     def seeds(self) -> list[int]:
@@ -123,6 +131,7 @@ class Probes(Result):
         probe = self.probe(layer=layer, seed=seed)
         return Parses(*self._each(model, sentences, probe, cache, _edges), probe.seed, probe.layer)
 
+    @borrows_model
     def layouts(
         self,
         model: Model,
@@ -149,9 +158,10 @@ class Probes(Result):
             raise InputError("No sentence can be drawn: each is skipped, or has no word.")
         table = pd.concat([tables[index] for index in sorted(tables)], ignore_index=True)
         table.insert(1, "seed", probes[0].seed)
-        made = {"model": self.model, "settings": self.settings}
-        return Layouts(table, made | {"sentences": treebank_hash(states.sentences)})
+        made = {"sentences": treebank_hash(states.sentences), "unknown_share": states.unknown_share}
+        return Layouts(table, self._provenance(states) | made)
 
+    @borrows_model
     def evaluate(
         self, model: Model, sentences: Readable, *, cache: Cache = None, progress: bool = False
     ) -> LayerScores:
@@ -159,7 +169,11 @@ class Probes(Result):
         states = self._states(model, sentences, self.probes, cache, progress, with_trees=True)
         device, table = device_of(model), self.to_dataframe()[["seed", "layer"]]
         groups = in_groups(self.probes, *self.probes[0].projection.shape)
-        provenance = {"model": self.model, "settings": self.settings, "test": states.summary()}
+        require_mostly_known(states.unknown_share, "these sentences' words")
+        overlap = overlap_of(states.sentences, self.seen, self.settings)
+        provenance = self._provenance(states) | {"test": states.summary(), "overlap": overlap}
+        for note in overlap_notes(overlap, len(states)):
+            logger.warning(note)
         arcs = gold_arcs(states.sentences, states.kept)
         if arcs.empty:
             raise InputError(
@@ -178,12 +192,18 @@ class Probes(Result):
         found = found.reshape(len(arcs), len(self.seeds), len(self.layers))
         return ProbeEvaluation(table, states.skipped, provenance, arcs, found)
 
+    def _provenance(self, states: WordStates) -> dict[str, Any]:
+        hooks = dict.fromkeys([*self.settings.get("hooks", ()), *states.origin.hooks])
+        return {"model": self.model, "settings": self.settings} | hooks_record(list(hooks))
+
     def save(self, path: PathLike) -> None:
+        require_replaceable(_file(path), FORMAT)
         tensors = {
             _KEY.format(name, **vars(probe)): getattr(probe, name)
             for probe in self.probes
             for name in _WEIGHTS
         }
+        tensors |= {f"seen.{split}": keys for split, keys in self.seen.items()}
         save_tensors(
             _file(path),
             FORMAT,
@@ -210,11 +230,12 @@ class Probes(Result):
         progress: bool = False,
         with_trees: bool = False,
     ) -> WordStates:
+        layers = sorted({layer for probe in probes for layer in probe.reads})
         reader = StateReader(model, bos=self.settings["bos"], cache=cache, progress=progress)
         require_same_streams(self.model, reader.origin.fingerprint, "These probes")
-        layers = sorted({layer for probe in probes for layer in probe.reads})
         return reader.read([sentences], layers, with_trees=with_trees)[0]
 
+    @borrows_model
     def _each(
         self,
         model: Model,
@@ -256,4 +277,5 @@ def load_probes(path: PathLike, model: Model | None = None) -> Probes:
     for record in fields["probes"]:
         weights = {name: tensors[_KEY.format(name, **record)] for name in _WEIGHTS}
         probes.append(Probe(**record | weights))
-    return Probes(tuple(probes), fields["settings"], fields["model"])
+    seen = {split: tensors[key] for split in SEEN if (key := f"seen.{split}") in tensors}
+    return Probes(tuple(probes), fields["settings"], fields["model"], seen)

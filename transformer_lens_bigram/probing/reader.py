@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterable, Sequence
 from itertools import product
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tqdm.auto import tqdm
 
@@ -19,7 +20,8 @@ from transformer_lens_bigram.model.fingerprint import (
     require_same_streams,
     stream_fingerprint,
 )
-from transformer_lens_bigram.model.hooking import is_hooked
+from transformer_lens_bigram.model.hooking import hook_names
+from transformer_lens_bigram.model.unknown import unknown_notes
 from transformer_lens_bigram.model.vocabulary import vocabulary_of
 from transformer_lens_bigram.probing.extraction import proven_shortcuts
 from transformer_lens_bigram.probing.half import HalfStates
@@ -72,14 +74,18 @@ class StateReader:
         residuals.require_readable(model)
         self._model, self._progress = model, progress
         chosen = None if isinstance(cache, bool) else cache
-        with writing_to(states_folder(chosen)):
-            states_folder(chosen).mkdir(parents=True, exist_ok=True)
         # What a hook does cannot be hashed, so states made under one are never reused.
-        hooked = is_hooked(model)
-        scratch = scratch_folder(chosen) if cache is False or hooked else None
+        hooks, self._temporary = hook_names(model), cache is False
+        scratch: TemporaryDirectory[str] | None
+        if self._temporary:
+            scratch = TemporaryDirectory(prefix="tl-bigram-", ignore_cleanup_errors=True)
+        else:
+            scratch = scratch_folder(chosen) if hooks else None
         self._folder = Path(scratch.name) if scratch else states_folder(chosen)
+        with writing_to(self._folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
         special = residuals.special_tokens(model, bool(bos))
-        self.origin = Origin(stream_fingerprint(model), special, hooked, scratch)
+        self.origin = Origin(stream_fingerprint(model), special, hooks, scratch)
 
     def read(
         self, sets: Sequence[Readable], layers: list[int], *, with_trees: bool = False
@@ -104,6 +110,8 @@ class StateReader:
                     "tell the two apart. --spaced (spaced=True) reads them with spaces between.",
                     100 * share,
                 )
+            for note in unknown_notes(ready[place].unknown_share, "the words"):
+                logger.warning(note)
         return [ready[place] for place in range(len(sets))]
 
     def _accepted(self, states: WordStates) -> WordStates:
@@ -173,9 +181,10 @@ class StateReader:
         free = shutil.disk_usage(self._folder).free
         space = f"Word states need {tqdm.format_sizeof(needed, 'B')} in {self._folder}"
         if needed > free:
+            option = "the variable TMPDIR" if self._temporary else "--cache (cache=)"
             raise InputError(
                 f"{space}, which has {tqdm.format_sizeof(free, 'B')} free. Choose another folder "
-                "with --cache (cache=), ask for fewer layers, or run tl-bigram cache --clear."
+                f"with {option}, or make room; tl-bigram cache --clear removes earlier states."
             )
         level = logging.WARNING if self._progress or needed > _WORTH_SAYING else logging.INFO
         kept = "until this run ends" if self.origin.scratch else "until tl-bigram cache --clear"

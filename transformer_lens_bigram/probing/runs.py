@@ -36,6 +36,9 @@ class ProbeRun(Result):
         control = self.control.by_layer().drop(columns=["layer", "chain_uuas"], errors="ignore")
         return table.join(control.add_prefix("random_"))
 
+    def _shown(self) -> tuple[pd.DataFrame, list[str]]:
+        return self.to_dataframe(), self.scores.notes
+
     def plot(self, path: PathLike | None = None) -> "Figure":
         return self.scores.plot(path, control=self.control)
 

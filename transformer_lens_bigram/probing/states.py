@@ -22,7 +22,7 @@ class Origin:
 
     fingerprint: dict[str, Any]
     special_tokens: tuple[list[int], list[int]]
-    hooked: bool
+    hooks: list[str]
     scratch: object
 
 
@@ -30,6 +30,7 @@ class _Place(NamedTuple):
     states: HalfStates
     words: slice
     merged: int
+    unknown: int
 
 
 class WordStates(Sequence[Tensor | None]):
@@ -50,7 +51,7 @@ class WordStates(Sequence[Tensor | None]):
             start = 0
             for index, aligned in zip(members, tokens, strict=True):
                 words = slice(start, start := start + len(aligned.ranges))
-                self._where[index] = _Place(states, words, aligned.merged)
+                self._where[index] = _Place(states, words, aligned.merged, aligned.unknown)
 
     def __len__(self) -> int:
         return len(self.sentences)
@@ -109,17 +110,25 @@ class WordStates(Sequence[Tensor | None]):
     def summary(self) -> dict[str, Any]:
         """What ties a result to these sentences."""
         sizes = {"sentences": len(self._where), "skipped": len(self.skipped)}
-        return sizes | {"merged_share": self.merged_share, "hash": treebank_hash(self.sentences)}
+        shares = {"merged_share": self.merged_share, "unknown_share": self.unknown_share}
+        return sizes | shares | {"hash": treebank_hash(self.sentences)}
 
     @property
     def merged_share(self) -> float:
         """The share of words whose tokens, and so whose states, are those of the word before."""
-        words = sum(len(self.sentences[index]) for index in self._where)
-        return sum(place.merged for place in self._where.values()) / max(words, 1)
+        return self._share(sum(place.merged for place in self._where.values()))
+
+    @property
+    def unknown_share(self) -> float:
+        """The share of words that the model reads, in whole or in part, as an unknown token."""
+        return self._share(sum(place.unknown for place in self._where.values()))
+
+    def _share(self, count: int) -> float:
+        return count / max(sum(len(self.sentences[index]) for index in self._where), 1)
 
     def read(
         self, index: int, out: Float[Tensor, "layer word d_model"], layers: slice = slice(None)
     ) -> None:
         """Write a sentence's states, for a slice of `self.layers`, into `out`."""
-        states, words, _ = self._where[index]
+        states, words, *_ = self._where[index]
         states.read(self.layers[layers], words, out)

@@ -11,8 +11,10 @@ from transformer_lens_bigram.corpus.sentence import Sentence, Sentences, as_sent
 from transformer_lens_bigram.errors import InputError, require_whole_numbers
 from transformer_lens_bigram.jobs.cluster import Cluster, connected
 from transformer_lens_bigram.jobs.running import each
+from transformer_lens_bigram.model.borrowing import borrowed
 from transformer_lens_bigram.model.random_weights import random_weights
 from transformer_lens_bigram.model.sources import Handle, Loadables, handles
+from transformer_lens_bigram.model.unknown import require_mostly_known
 from transformer_lens_bigram.probing.checkpoints import require_same_run
 from transformer_lens_bigram.probing.reader import Cache, Layers, StateReader, checked_layers
 from transformer_lens_bigram.probing.runs import ProbeRun, ProbeSweep, joined
@@ -118,7 +120,7 @@ def _probe(
 ) -> ProbeRun:
     model, kind, cache = unit.handle.open(), options["kind"], options["cache"]
     folder = unit.folder and unit.folder / ("training-random" if unit.random else "training")
-    with random_weights(model) if unit.random else nullcontext():
+    with borrowed(model), random_weights(model) if unit.random else nullcontext():
         reader = StateReader(model, bos=options["bos"], cache=cache, progress=progress)
         settings = settings_of(options["recipe"], kind, options["bos"])
         if unit.replacing:
@@ -130,6 +132,7 @@ def _probe(
         train, dev, test = reader.read(treebanks, layers)
         if not test.kept:
             raise InputError("There is no test sentence that this model can read.")
+        require_mostly_known(test.unknown_share, "the test sentences' words")
         probes = train_probes(
             model, train, dev, seeds=unit.seeds, folder=folder, progress=progress, **options
         )

@@ -11,8 +11,10 @@ from transformer_lens_bigram.corpus.schemes import frequent_labels
 from transformer_lens_bigram.errors import InputError, require_whole_numbers
 from transformer_lens_bigram.model.anatomy import Model, device_of
 from transformer_lens_bigram.model.borrowing import borrows_model
+from transformer_lens_bigram.model.unknown import require_mostly_known
 from transformer_lens_bigram.probing.batches import Examples
 from transformer_lens_bigram.probing.checkpoints import Checkpoint, require_same_run
+from transformer_lens_bigram.probing.overlap import SEEN, sentence_keys
 from transformer_lens_bigram.probing.probe import in_groups
 from transformer_lens_bigram.probing.probes import Probes
 from transformer_lens_bigram.probing.reader import (
@@ -63,6 +65,10 @@ def train_probes(
         require_same_run(folder, reader.origin, settings)
     states = reader.read([train, dev], layers_read(kind, layers), with_trees=True)
     settings |= {"train": states[0].summary(), "dev": states[1].summary()}
+    for part in states:
+        require_mostly_known(part.unknown_share, "these sentences' words")
+    if hooks := [*dict.fromkeys(name for part in states for name in part.origin.hooks)]:
+        settings["hooks"] = hooks
     settings["labels"] = frequent_labels(states[0].sentences)
     if folder is not None:
         for part in states:
@@ -90,7 +96,8 @@ def train_probes(
                     checkpoint.update()
             bar.update(end - bar.n)
             probes += trainer.probes()
-    return Probes(tuple(probes), settings, reader.origin.fingerprint)
+    seen = {split: sentence_keys(part.sentences) for split, part in zip(SEEN, states, strict=True)}
+    return Probes(tuple(probes), settings, reader.origin.fingerprint, seen)
 
 
 def settings_of(recipe: str, kind: str, bos: bool) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from transformer_lens_bigram.storage.folder import RunFolder
 def identity_of(provenance: dict[str, Any]) -> dict[str, Any]:
     return {
         "model": provenance["model"]["digest"],
+        "set of hooks": provenance["hooks_mark"],
         "set of pairs": provenance["pairs"],
         "way of scoring": provenance["scoring"],
         "set of probes": provenance["probes"],
@@ -43,4 +44,5 @@ def save(
         figures["by-outcome"] = agreement_figures.by_outcome(tables["by-outcome"], name, None)
     if layouts:
         tables["layouts"], figures["layouts"] = layouts.points, layouts.plot()
+    record["notes"] = result.notes
     out.fill(identity_of(result.provenance), result.provenance | record, writers(tables, figures))

@@ -86,6 +86,8 @@ def _about(run: _Run) -> dict[str, Any]:
     facts = {"Model": "@".join(filter(None, [Path(model["name"]).name, model["revision"]]))}
     facts["Hash of its weights"] = record["identity"]["model"][:8]
     facts["Precision"] = (settings.get("dtype") or model["form"]).rpartition("torch.")[2]
+    if hooks := record.get("hooks") or settings.get("hooks"):
+        facts["Hooks"] = ", ".join(hooks)
     if corpus := record.get("corpus"):
         names = [Path(source["name"]).name for source in corpus["sources"]]
         more = f" and {len(names) - 1} more" * (len(names) > 1)
@@ -102,6 +104,8 @@ def _about(run: _Run) -> dict[str, Any]:
     if "test" in record:
         facts["Seeds"] = ", ".join(map(str, record["seeds"]))
         facts["Test sentences"] = "{sentences:,}, and {skipped:,} skipped".format(**record["test"])
+    if (share := record.get("test", record).get("unknown_share")) is not None:
+        facts["Unknown words"] = f"{share:.1%}"
     if record.get("clamp"):
         facts["Expected Layer"] = "losses are not counted"
     return {

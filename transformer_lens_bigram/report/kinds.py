@@ -59,3 +59,9 @@ AGREEMENT = _kind(
 )
 HEAD_MAP = _kind("a head map", "heads.json", ["heads"], ["heads"])
 SENTENCES = _kind("sentences by layer", "sentences.json", ["sentences"], [])
+
+EVERY_NAME = [
+    name
+    for kind in (*EVALUATIONS.values(), PROBING, AGREEMENT, HEAD_MAP, SENTENCES)
+    for name in (kind.record, *kind.outputs)
+]

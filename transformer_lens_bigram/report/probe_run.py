@@ -12,8 +12,7 @@ from transformer_lens_bigram.probing.probes import FILE_NAME
 from transformer_lens_bigram.probing.runs import ProbeRun
 from transformer_lens_bigram.report import probe_figures
 from transformer_lens_bigram.report.files import writers
-from transformer_lens_bigram.report.kinds import PROBE_TABLES, SENTENCES
-from transformer_lens_bigram.storage.atomic import PathLike
+from transformer_lens_bigram.report.kinds import PROBE_TABLES
 from transformer_lens_bigram.storage.folder import RunFolder
 
 logger = logging.getLogger(__name__)
@@ -54,6 +53,7 @@ def save(
     settings = made["settings"]
     hashes = [part["hash"] for part in (settings["train"], settings["dev"], made["test"])]
     identity = identity_of(settings, hashes) | {"model": made["model"]["digest"]}
+    identity["set of hooks"] = made["hooks_mark"]
     extent = {f"{name}s": result.scores[name].unique().tolist() for name in ("seed", "layer")}
     require_no_loss(out, extent := extent | {"controls": [CONTROL] * bool(run.control)})
     tables, figures, shown = _tables(result, options), {"layers": run.plot()}, [run.to_dataframe()]
@@ -69,12 +69,13 @@ def save(
         logger.warning("The Expected Layer needs every layer, so none is given.")
     files = writers(tables, figures) | ({FILE_NAME: run.probes.save} if run.probes else {})
     skipped = run.skipped or [f"sentence {i + 1}: {why}" for i, why in result.skipped.items()]
-    out.fill(identity, made | options | extent | {"sources": sources, "skipped": skipped}, files)
+    remarks = {"sources": sources, "skipped": skipped, "notes": result.notes}
+    out.fill(identity, made | options | extent | remarks, files)
     return shown
 
 
-def save_layouts(folder: PathLike, layouts: Layouts) -> None:
+def save_layouts(out: RunFolder, layouts: Layouts) -> None:
     made = layouts.provenance
     identity = {"model": made["model"]["digest"], "set of sentences": made["sentences"]}
-    with SENTENCES.claim(folder) as out:
-        out.fill(identity, made, writers({"sentences": layouts.points}, {}))
+    identity["set of hooks"] = made["hooks_mark"]
+    out.fill(identity, made, writers({"sentences": layouts.points}, {}))

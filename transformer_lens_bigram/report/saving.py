@@ -14,36 +14,39 @@ from transformer_lens_bigram.storage.atomic import PathLike
 from transformer_lens_bigram.storage.naming import folders_for
 
 
-def save_results(result: Result, folder: PathLike, *, clamp: bool = False) -> None:
+def save_results(
+    result: Result, folder: PathLike, *, clamp: bool = False, overwrite: bool = False
+) -> None:
     """Write a result's tables, figures and record, from which `write_report` can work.
 
     It takes evaluations, head maps, probes' scores, layouts, agreement, and sweeps, whose models
-    and corpora get a subfolder each. With `clamp`, Expected Layers count no losses.
+    and corpora get a subfolder each. With `clamp`, Expected Layers count no losses. Results
+    of another model, data or hooks are replaced only with `overwrite`.
     """
     if isinstance(result, ProbeSweep):
         for name, own in folders_for(folder, result).items():
-            save_results(result[name], own, clamp=clamp)
+            save_results(result[name], own, clamp=clamp, overwrite=overwrite)
     elif isinstance(result, EvaluationSweep):
         models, corpora = zip(*result, strict=True)
         for (model, corpus), found in result.items():
             for evaluation in found.values():
-                save_results(
-                    evaluation, folders_for(folders_for(folder, models)[model], corpora)[corpus]
-                )
+                own = folders_for(folders_for(folder, models)[model], corpora)[corpus]
+                save_results(evaluation, own, overwrite=overwrite)
     elif isinstance(result, Evaluation):
-        with kinds.EVALUATIONS[result.TASK].claim(folder) as out:
+        with kinds.EVALUATIONS[result.TASK].claim(folder, overwrite) as out:
             bigram_runs.save_evaluation(out, result)
     elif isinstance(result, HeadMap):
-        with kinds.HEAD_MAP.claim(folder) as out:
+        with kinds.HEAD_MAP.claim(folder, overwrite) as out:
             bigram_runs.save_head_map(out, result)
     elif isinstance(result, ProbeRun | LayerScores):
         run = result if isinstance(result, ProbeRun) else ProbeRun(result)
-        with kinds.PROBING.claim(folder) as out:
+        with kinds.PROBING.claim(folder, overwrite) as out:
             probe_run.save(out, run, {}, clamp=clamp, min_share=MIN_SHARE)
     elif isinstance(result, Layouts) and result.provenance:
-        probe_run.save_layouts(folder, result)
+        with kinds.SENTENCES.claim(folder, overwrite) as out:
+            probe_run.save_layouts(out, result)
     elif isinstance(result, Agreement):
-        with kinds.AGREEMENT.claim(folder) as out:
+        with kinds.AGREEMENT.claim(folder, overwrite) as out:
             tables = agreement_run.tables_of(result, clamp=clamp)
             agreement_run.save(out, result, tables, None, clamp=clamp)
     else:

@@ -43,8 +43,12 @@ class RunKind:
         return path
 
     @contextmanager
-    def claim(self, path: PathLike) -> Iterator["RunFolder"]:
-        """Keep other runs of this kind out of the folder for the block."""
+    def claim(self, path: PathLike, overwrite: bool | None = None) -> Iterator["RunFolder"]:
+        """Keep other runs of this kind out of the folder for the block.
+
+        With `overwrite`, any earlier results of this kind may be replaced. None means that the
+        user has no such option.
+        """
         if (folder := absolute(path)).is_file():
             raise InputError(f"{path} is a file. Give a folder.")
         with writing_to(folder):
@@ -54,7 +58,7 @@ class RunKind:
                 raise InputError(
                     f"Another run is writing to {folder}. Wait for it, or choose another folder."
                 )
-            yield RunFolder(self, folder)
+            yield RunFolder(self, folder, overwrite)
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,7 @@ class Held:
     path: Path
     files: list[str]
     identity: dict[str, Any]
+    may_overwrite: bool
 
     def require(self, identity: Mapping[str, Any]) -> None:
         """Refuse a run that differs in any of these."""
@@ -72,16 +77,21 @@ class Held:
                 raise self.refusal(f"{self.files[0]}, made with another {name}")
 
     def refusal(self, what: str) -> InputError:
-        return InputError(
-            f"{self.path} already holds {what}. Choose another folder, or empty this one."
-        )
+        remedy = "give --overwrite (overwrite=True)" if self.may_overwrite else "empty this one"
+        return InputError(f"{self.path} already holds {what}. Choose another folder, or {remedy}.")
+
+
+def _identity_of(record: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 did not record hooks, and knew a lexicon by its name alone."""
+    named = {"lexicon": record["settings"]["lexicon"]} if "corpus" in record else {}
+    return {"set of hooks": None} | named | record.get("identity", {}) if record else {}
 
 
 class RunFolder:
     """New files gather in a hidden folder. Renaming that is the moment when they take over."""
 
-    def __init__(self, kind: RunKind, path: Path) -> None:
-        self.kind, self.path = kind, path
+    def __init__(self, kind: RunKind, path: Path, overwrite: bool | None) -> None:
+        self.kind, self.path, self._overwrite = kind, path, overwrite
         self._staging, self._ready = (path / f".{kind.record}.{s}" for s in ("staging", "ready"))
         self._move_in()  # what a killed run had got as far as this
         self._look()
@@ -90,11 +100,15 @@ class RunFolder:
         """Refuse a folder in which a file that the run may write is the user's own."""
         files = [name for name in self.kind.outputs if (self.path / name).exists()]
         record = self.kind.read(self.path) if (self.path / self.kind.record).exists() else {}
-        self.before = record if files else {}
-        self.held = Held(self.path, files, self.before.get("identity", {}))
+        replacing = [] if self._overwrite else files
+        self.before = record if replacing else {}
+        self.held = Held(self.path, replacing, _identity_of(self.before), self._overwrite is False)
         for name in files:
             if name not in record.get("files", ()):
-                raise self.held.refusal(f"{name}, which is not in any {self.kind.record}")
+                raise InputError(
+                    f"{self.path} already holds {name}, which is not in any {self.kind.record}. "
+                    "Choose another folder, or move that file away."
+                )
             self.kind.checked(self.path, record, name)
 
     def fill(
@@ -122,6 +136,8 @@ class RunFolder:
     def _move_in(self) -> None:
         if (self._ready / self.kind.record).exists():
             (self.path / self.kind.record).unlink(missing_ok=True)
+            for name in set(self.kind.outputs) - self.kind.read(self._ready)["files"].keys():
+                (self.path / name).unlink(missing_ok=True)
             for name in (*self.kind.outputs, self.kind.record):
                 if (self._ready / name).exists():
                     (self._ready / name).replace(self.path / name)

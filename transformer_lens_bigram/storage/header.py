@@ -1,12 +1,13 @@
 """The JSON header inside each saved file: what it is, and how it was made."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.storage.atomic import PathLike
+from transformer_lens_bigram.storage.atomic import PathLike, check_writable
 
 _HEADER_KEY = "transformer_lens_bigram"
 
@@ -35,6 +36,19 @@ class Format:
         """The reverse of `header`. Arrow gives its keys back as bytes."""
         found = metadata or {}
         return self.parse(found.get(_HEADER_KEY) or found.get(_HEADER_KEY.encode()), path)
+
+    def require_replaceable(self, path: PathLike, metadata_of: Callable[[Path], Any]) -> None:
+        """Refuse a path that holds anything but an earlier file of this kind."""
+        target = check_writable(path)
+        if not target.exists() or target.stat().st_size == 0:
+            return
+        try:
+            self.parse_header(metadata_of(target), path)
+        except Exception:  # each library has error classes of its own for a foreign file
+            raise InputError(
+                f"{path} exists, and does not hold {self.kind} that this release can read. Choose "
+                "another name, or remove it."
+            ) from None
 
     def parse(self, text: str | bytes | None, path: PathLike) -> dict[str, Any]:
         """The fields of a header, once it is known to be of this kind and not too new."""

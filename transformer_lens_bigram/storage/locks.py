@@ -12,10 +12,10 @@ def locked(path: Path, *, wait: bool) -> Iterator[bool]:
     """Whether this process alone may write `path` in the block."""
     from filelock import FileLock, Timeout  # slow, and --help imports this module
 
-    lock = FileLock(path.with_name(f".{path.name}.lock"), blocking=wait)
+    lock = FileLock(path.with_name(f".{path.name}.lock"))
     try:
         with writing_to(path):
-            lock.acquire()
+            lock.acquire(blocking=wait)
     except Timeout:
         yield False
         return

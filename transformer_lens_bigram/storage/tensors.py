@@ -20,6 +20,11 @@ def save_tensors(path: PathLike, form: Format, tensors: dict[str, Tensor], **fie
         raise InputError(f"Cannot write {path} ({first_line(error)}). Is the disk full?") from error
 
 
+def require_replaceable(path: PathLike, form: Format) -> None:
+    """Before a save under a name of the user's, which could be that of a model's weights."""
+    form.require_replaceable(path, lambda file: safe_open(file, "pt").metadata())
+
+
 def load_tensors(path: PathLike, form: Format) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors, mapped from the file and not read until they are used, and the header."""
     try:

@@ -10,6 +10,7 @@ import xxhash
 from loky import cpu_count
 
 from transformer_lens_bigram.collector import seldom_collecting
+from transformer_lens_bigram.corpus.outputs import require_apart
 from transformer_lens_bigram.corpus.parsing import filters
 from transformer_lens_bigram.corpus.parsing.filters import Filter
 from transformer_lens_bigram.corpus.parsing.job import ParseJob, hash_of
@@ -21,7 +22,7 @@ from transformer_lens_bigram.corpus.text import Reader, find_sources, report_mar
 from transformer_lens_bigram.errors import InputError, require_count, require_seed, require_share
 from transformer_lens_bigram.jobs.cluster import Cluster, connected
 from transformer_lens_bigram.progress import progress_bar
-from transformer_lens_bigram.storage.atomic import PathLike, Sources, absolute, listed
+from transformer_lens_bigram.storage.atomic import PathLike, Sources, listed
 
 RARE = "a rare group"
 UNSAMPLED = "not sampled"
@@ -57,6 +58,7 @@ def parse_corpus(
     require_count("max_sentences", max_sentences)
     require_count("processes", processes := cpu_count() if processes is None else processes)
     require_seed(seed)
+    require_apart([] if folder is None else [folder], [parser, *names])
     reader, found = Reader(encoding, column, markup, lost=filters.LOST), find_sources(names)
     nlp = load_parser(parser := located(parser))
     rules = filters.for_language(rules, nlp.lang)
@@ -73,9 +75,6 @@ def parse_corpus(
         if folder is not None:
             out = stack.enter_context(PARSED.claim(folder))
             out.held.require(settings)
-            # It may lie in the corpus's folder.
-            ours = {out.path / PARSED.record, *(out.path / "parsed").glob("*")}
-            found = [s for s in found if isinstance(s, str) or absolute(s) not in ours]
         texts = (text for lines in reader.blocks(found) for text in splitter.sentences(lines))
         texts = progress_bar(progress, texts, desc="Reading", unit=" sentences", unit_scale=True)
         candidates = _shuffled_candidates(texts, rules, int(seed), removed)

@@ -16,11 +16,13 @@ from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.fingerprint import stream_fingerprint
+from transformer_lens_bigram.model.hooking import hook_names, hooks_record
 from transformer_lens_bigram.model.residuals import require_readable
+from transformer_lens_bigram.model.unknown import require_mostly_known
 from transformer_lens_bigram.probing.agreement.items import agreement_pairs
 from transformer_lens_bigram.probing.agreement.result import RIGHT, Agreement
 from transformer_lens_bigram.probing.evaluation import ProbeEvaluation
-from transformer_lens_bigram.probing.likelihood import score_sentences
+from transformer_lens_bigram.probing.likelihood import score_sentences, unknown_share
 from transformer_lens_bigram.probing.probes import Probes
 from transformer_lens_bigram.storage.atomic import PathLike
 
@@ -48,6 +50,8 @@ def evaluate_agreement(
     if parser is not None and probes is None:
         raise InputError("A parser makes trees for probes. Give --probes (probes=) too.")
     given = agreement_pairs(scheme=scheme_for(probes)) if pairs is None else as_pairs(pairs)
+    texts = [text for pair in given for text in (pair.good, pair.bad)]
+    require_mostly_known(unknown := unknown_share(model, texts), "these pairs' words")
     trees, probed = [], None
     if probes is not None:  # first, since it is the quicker and has more ways to refuse
         probes.require_depth(False)
@@ -55,14 +59,14 @@ def evaluate_agreement(
         probed = cast(
             ProbeEvaluation, probes.evaluate(model, trees, cache=False, progress=progress)
         )
-    texts = [text for pair in given for text in (pair.good, pair.bad)]
     scores = score_sentences(model, texts, masking=masking, bos=bos, progress=progress)
     good, bad = scores.view(-1, 2).T.numpy()
     items = pd.DataFrame(
         [(pair.condition, pair.good, pair.bad) for pair in given],
         columns=["condition", "good", "bad"],
     ).assign(good_score=good, bad_score=bad, **{RIGHT: good > bad})
-    return Agreement(items, trees, probed, provenance(model, given, probes, parser, masking, bos))
+    made = provenance(model, given, probes, parser, masking, bos) | {"unknown_share": unknown}
+    return Agreement(items, trees, probed, made)
 
 
 def provenance(
@@ -74,7 +78,7 @@ def provenance(
     bos: bool,
 ) -> dict[str, Any]:
     texts = repr([(pair.condition, pair.good, pair.bad) for pair in pairs])
-    return {
+    return hooks_record(hook_names(model)) | {
         "model": stream_fingerprint(model),
         "pairs": {"count": len(pairs), "hash": xxhash.xxh3_128_hexdigest(texts.encode())},
         "trees": probes

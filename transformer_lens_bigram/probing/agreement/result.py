@@ -10,6 +10,7 @@ from scipy.stats import binomtest
 
 from transformer_lens_bigram.corpus.sentence import POOLED, Sentence
 from transformer_lens_bigram.errors import InputError
+from transformer_lens_bigram.model.unknown import unknown_notes
 from transformer_lens_bigram.probing.agreement.permutation import p_value
 from transformer_lens_bigram.probing.evaluation import ProbeEvaluation, structures_of
 from transformer_lens_bigram.result import Result
@@ -29,6 +30,14 @@ class Agreement(Result):
     trees: list[Sentence]
     probed: ProbeEvaluation | None
     provenance: dict[str, Any]
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the numbers must know."""
+        return unknown_notes(self.provenance["unknown_share"], "the pairs' words")
+
+    def _shown(self) -> tuple[pd.DataFrame, list[str]]:
+        return self.to_dataframe(), self.notes
 
     def to_dataframe(self) -> pd.DataFrame:
         """Accuracy over all pairs and by condition, with Wilson's 95% interval. A tie is wrong."""
