@@ -11,6 +11,9 @@ FORMS = {
     "list.txt": "new_york\nnull\n猫",
     "typed.txt": "\ufeff# mine\r\nNew York \r\n\r\nＮＵＬＬ\r\n猫\r\n",
     "sheet.csv": '"New York",\n"null",\n猫,\n',
+    "remarks.txt": "New York # a city, and a state\nnull\t# none\n猫\u3000＃ねこ\n",
+    "array.json": '["New York", "null", "\\u732b"]',
+    "indented.json": '[\n  "New York",\n  "null",\n  "猫"\n]\n',
     "omw.tab": (
         "# Test\tjpn\n00000001-n\tjpn:lemma\tNew York\n00000001-n\tjpn:def\t0\ta city\n"
         "00000002-a\tlemma\tnull\n00000002-a\tjpn:exe\t0\tx\n00000003-n\tjpn:lemma\t猫\n"
@@ -30,6 +33,29 @@ def test_forms(tmp_path, name):
     assert tlb.read_lexicon(tmp_path / name).lemmas == LEMMAS
 
 
+@pytest.mark.parametrize(
+    ("row", "lemmas"),
+    [
+        *((row, {"the"}) for row in ("the # article", "the\t3", "the,3", "the;det", "the|det")),
+        ('"the","det"', {"the"}),
+        ("the/S", {"the"}),
+        ("catch 22", {"catch", "catch_22"}),
+        *((row, {row.lower()}) for row in ("C#", "1,000", "AC/DC", "king,_jr.")),
+        ('"well, well"', {"well,_well"}),
+    ],
+)
+def test_a_word_is_kept_whatever_follows_it(tmp_path, row, lemmas):
+    (tmp_path / "words").write_text(f"cat\n{row}\ndog\n")
+    assert tlb.read_lexicon(tmp_path / "words").lemmas == {"cat", "dog"} | lemmas
+
+
+def test_utf_16_from_a_spreadsheet(tmp_path):
+    (tmp_path / "words").write_text(FORMS["list.txt"], "utf-16")
+    assert tlb.read_lexicon(tmp_path / "words", encoding="utf-16").lemmas == LEMMAS
+    with pytest.raises(tlb.InputError, match="utf-16 as --lexicon-encoding"):
+        tlb.read_lexicon(tmp_path / "words")
+
+
 def test_a_princeton_folder_gives_its_indexes_only(tmp_path):
     (tmp_path / "index.noun").write_text(FORMS["index.noun"], "utf-8")
     (tmp_path / "index.verb").write_text("purr v 1 0 1 0 00000004\n")
@@ -43,7 +69,11 @@ def test_a_princeton_folder_gives_its_indexes_only(tmp_path):
         ("cat\t3\ndog\t4\n", "line 1: this has several columns"),
         ("00000001-n\tjpn:lemma\t猫\n00000002-n\tjpn:lemma\n", "line 2: expected a synset"),
         ("cat n 1 0 1 0 1\ndog\n", "line 2: this is no row"),
-        ("a\nb\nc\nd\ncat\t3\n", "line 5: this has several columns"),
+        ("a\nb\nc\nd\n3\tcat\n", "line 5: this has several columns"),
+        ("the, cat, dog\n", "line 1: this has several columns"),
+        ('[\n["cat", "noun"]]', "line 2: this JSON is no array of words"),
+        ('// mine\n["cat"]', "line 1: this is not valid JSON"),
+        ('{"cat": 3}', "no array of words"),
         ("the 0.056\ncat 0.001\n", "several columns"),
         ("3\ncat/S\ndog/SM\nthe\n", "line 2.*flags"),
         ("\n# nothing\n", "holds no words"),

@@ -7,13 +7,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from transformer_lens_bigram.corpus import files
+from transformer_lens_bigram.corpus.records import at_line, is_json, json_values, read_lines
 from transformer_lens_bigram.errors import InputError, first_line, missing_extra
 from transformer_lens_bigram.storage.atomic import Sources, listed
 
 _SYNSET = re.compile(r"\s*\d{8}-[nvars]\s*\t")
 _INDEX_ROW = re.compile(r"\s*(\S+) [nvar] \d+ \d+ ")
-_COLUMNS = re.compile(r"[,;|]| [\d.]+$|^\d+ |/[A-Z]+$")
+_COLUMNS = re.compile(r"[\t,;|]| [\d.]+$|^\d+ |/[A-Z]+$")
+_COMMENT = re.compile(r"\s[#＃].*")
+_QUOTED_CELL = re.compile(r'"(?:[^"]|"")+"(?=\s*(?:[\t,;|]|$))')
+# A comma is the lemma's own in 1,000 and in king,_jr.
+_SECOND_COLUMN = re.compile(r"[\t;|]|,(?!_)(?!(?<=\d,)\d)|(?<=[a-z])/[A-Z]+$| [\d.]+$")
 _LEXICON_FILE = re.compile(r"index\.(noun|verb|adj|adv)|(?!readme|licen[cs]e).*\.(tab|txt)")
+_SEVERAL_COLUMNS = "this has several columns or flags. Keep the words alone, one on each line."
 _WN_ID = re.compile(r"(oewn|ewn|omw-[\w-]+)(:\S+)?|wn:\S+")
 
 
@@ -64,10 +70,12 @@ def read_lexicon(source: LexiconSource, *, encoding: str = "utf-8") -> Lexicon:
 
 
 def _file_words(path: Path, encoding: str) -> Iterator[str]:
+    lines = read_lines(path, encoding, "--lexicon-encoding")
+    if is_json(lines):
+        return _json_words(path, lines)
     rows = [
         (number, line.rstrip())
-        for start, lines in files.line_blocks(path, encoding, "--lexicon-encoding")
-        for number, line in enumerate(lines, start)
+        for number, line in enumerate(lines, start=1)
         if line.strip() and not line.lstrip().startswith("#")
     ]
     if rows and rows[0][1].startswith("<?xml"):
@@ -104,17 +112,31 @@ def _index_words(path: Path, rows: list[tuple[int, str]]) -> Iterator[str]:
             raise InputError(f"{path}, line {number}: this is no row of a WordNet index. Mend it.")
 
 
+def _json_words(path: Path, lines: list[str]) -> Iterator[str]:
+    for number, value in json_values(lines, path):
+        if not isinstance(value, str):
+            raise at_line(path, number, "this JSON is no array of words. Keep the words alone.")
+        yield value
+
+
 def _list_words(path: Path, rows: list[tuple[int, str]]) -> Iterator[str]:
-    words = [(number, _unquoted(line.strip(" \t,;"))) for number, line in rows]
-    several = [number for number, word in words if _COLUMNS.search(word)]
-    # A few real lemmas hold a comma or a number, but none a tab.
-    if len(several) <= len(words) / 4:
-        several = [number for number, word in words if "\t" in word]
-    if several:
-        raise InputError(
-            f"{path}, line {several[0]}: this has several columns or flags. Keep the words alone."
-        )
-    return (word for _, word in words)
+    """A few rows may have a second column. In a whole table, any column could be the words."""
+    entries = [(number, _COMMENT.sub("", line).strip(" \t,;")) for number, line in rows]
+    several = [number for number, entry in entries if _COLUMNS.search(entry)]
+    if len(several) > 1 and len(several) >= len(entries) / 2:
+        raise at_line(path, several[0], _SEVERAL_COLUMNS)
+    for number, entry in entries:
+        if quoted := _QUOTED_CELL.match(entry):
+            yield _unquoted(quoted[0])
+            continue
+        word, *rest = _SECOND_COLUMN.split(entry)
+        if len(rest) > 1 and len(entries) == 1:  # a whole list on one line
+            raise at_line(path, number, _SEVERAL_COLUMNS)
+        if rest and word.isdecimal() and any(char.isalpha() for char in entry):
+            raise at_line(path, number, _SEVERAL_COLUMNS)
+        yield word
+        if entry.removeprefix(word).startswith((" ", ", ")):  # catch 22 may be one lemma
+            yield entry
 
 
 def _unquoted(cell: str) -> str:
