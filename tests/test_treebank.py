@@ -91,6 +91,35 @@ def test_a_file_as_people_save_it(read, name, saved):
     assert content(read(saved, name)) == content(read(TWO))
 
 
+def test_conll_u_plus_names_its_columns(read, tmp_path):
+    def rearranged(line):
+        cells = line.split("\t")
+        return "\t".join(["*", *(cells[n] for n in (0, 1, 7, 6, 3, 9))]) if cells[1:] else line
+
+    declared = "# global.columns = OWL:MWE ID FORM DEPREL HEAD UPOS MISC\n"
+    text = declared + "\n".join(map(rearranged, f"{OWLS}\n{CAFE}".split("\n")))
+    assert content(read(text, "a.conllup")) == content(tlb.read_treebank(tmp_path))
+    assert content(tlb.read_treebank(tmp_path)) == content(read(TWO))
+    with pytest.raises(tlb.InputError, match=r"line 1: .* Plus file has no column HEAD"):
+        read("# global.columns = ID FORM UPOS\n1\tOwls\tNOUN\n")
+
+
+def test_blanked_sentences_are_left_out_and_counted(read, tmp_path, caplog):
+    blanked, real = rows("1|_|0", "2|_|1", "3|.|1"), rows("1|Sign|0", "2|_|1")
+    kept = read("\n\n".join([OWLS, blanked, CAFE, blanked, real]))
+    assert [sentence.words[0] for sentence in kept] == ["Owls", "de", "Sign"]
+    assert "Left out 2 of 5 sentences" in caplog.text and "sentence 2" in caplog.text
+    (tmp_path / "withheld.conllu").write_text(blanked)
+    assert content(tlb.read_treebank(tmp_path)) == content(kept)
+
+
+def test_a_file_is_read_once(read, tmp_path):
+    once = read(TWO)
+    (tmp_path / "link.conllu").symlink_to(tmp_path / "bank.conllu")
+    sources = [tmp_path / "bank.conllu", tmp_path / "link.conllu", tmp_path]
+    assert content(tlb.read_treebank(sources)) == content(once)
+
+
 def test_another_encoding(read):
     text = rows("1|猫|0")
     assert read(text.encode("cp932"), encoding="cp932")[0].words == ["猫"]

@@ -1,4 +1,4 @@
-"""Reading CoNLL-U and CoNLL-X files, and writing CoNLL-U."""
+"""Reading CoNLL-U, CoNLL-U Plus and CoNLL-X files, and writing CoNLL-U."""
 
 import logging
 import re
@@ -9,7 +9,7 @@ from itertools import groupby
 from pathlib import Path
 
 from transformer_lens_bigram.collector import seldom_collecting
-from transformer_lens_bigram.corpus.files import find_files, line_blocks
+from transformer_lens_bigram.corpus.files import distinct_files, line_blocks
 from transformer_lens_bigram.corpus.sentence import Sentence, Sentences, Span, as_sentences
 from transformer_lens_bigram.corpus.universal import fetch_treebank, names_a_treebank
 from transformer_lens_bigram.errors import InputError
@@ -22,6 +22,9 @@ _ID, _FORM, _UPOS, _HEAD, _LABEL, _MISC = 0, 1, 3, 6, 7, 9
 _NUMBERING = re.compile(r"([0-9]{1,9})(?:([-.])([0-9]{1,9}))?")
 _HEAD_NUMBER = re.compile("-?[0-9]{1,9}")
 _SENTENCE_ID = re.compile(r"#\s*sent_id\s*=\s*(.+)")
+_DECLARED_COLUMNS = re.compile(r"#\s*global\.columns\s*=(.*)")
+_COLUMNS = ["ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC"]
+_TREEBANK_FILE = re.compile(r".*\.(conll|conllu|conllup|conllx|cupt)")
 
 Row = list[str]
 
@@ -33,21 +36,45 @@ def read_treebank(
     """The sentences of files, folders, globs, or a name such as `ud:English-EWT:train`.
 
     A sentence that is not one tree is an error, or is left out and counted if `skip_invalid`.
+    One whose words are blanked out as `_` is left out and counted. Each file is read once.
     With `spaced`, models read the words with spaces between them, and not as they were written.
     """
-    sentences: list[Sentence] = []
+    names: list[str] = []
     for source in listed(sources):
-        if names_a_treebank(source):
-            files = fetch_treebank(source)
-        else:
-            files = find_files(source, re.compile(r".*\.conll[ux]?").fullmatch)
-        if not files:
-            raise InputError(
-                f"There is no treebank at {source}. Give a CoNLL file, or ud:English-EWT:train."
-            )
-        for file in files:
-            sentences += _read_file(file, encoding, skip_invalid)
+        names += map(str, fetch_treebank(source)) if names_a_treebank(source) else [source]
+    files = distinct_files(names, _TREEBANK_FILE.fullmatch, _missing)
+    sentences = _without_blanked(
+        [sentence for file in files for sentence in _read_file(file, encoding, skip_invalid)]
+    )
     return [replace(sentence, text="", spans=()) for sentence in sentences] if spaced else sentences
+
+
+def _missing(source: str) -> InputError:
+    return InputError(
+        f"There is no treebank at {source}. Give a CoNLL file, or ud:English-EWT:train."
+    )
+
+
+def _without_blanked(sentences: list[Sentence]) -> list[Sentence]:
+    """Treebanks blank out the text that they may not pass on."""
+    kept: list[Sentence] = []
+    blanked: list[Sentence] = []
+    for sentence in sentences:
+        is_blanked = sentence.words.count("_") > len(sentence) / 2
+        (blanked if is_blanked else kept).append(sentence)
+    if blanked and not kept:
+        raise InputError(
+            f"Every sentence is blanked out as _, from {blanked[0]} on. Restore the text as the "
+            "treebank's README says."
+        )
+    if blanked:
+        logger.warning(
+            "Left out %d of %d sentences, whose words are blanked out as _. The first is %s",
+            len(blanked),
+            len(sentences),
+            blanked[0],
+        )
+    return kept
 
 
 def _read_file(path: Path, encoding: str, skip_invalid: bool) -> list[Sentence]:
@@ -67,44 +94,58 @@ def _read_file(path: Path, encoding: str, skip_invalid: bool) -> list[Sentence]:
         logger.warning("Left out %d invalid sentences. The first is %s", len(invalid), invalid[0])
     if not sentences:
         raise InputError(f"{path} holds no sentences. Give a CoNLL-U or CoNLL-X file.")
-    if sum(s.words.count("_") for s in sentences) > sum(map(len, sentences)) / 2:
-        raise InputError(
-            f"Most words of {path} are blanked out as _. Restore the text as its README says."
-        )
     return sentences
 
 
 def _paragraphs(path: Path, encoding: str) -> Iterator[tuple[int, str, list[Row]]]:
     """Each sentence's first line number, sent_id and rows."""
-    start, identifier, has_word = 0, "", False
+    start, identifier, has_word, columns = 0, "", False, _COLUMNS
     rows: list[Row] = []
     for first, lines in line_blocks(path, encoding):
         for number, line in enumerate(map(str.strip, lines), start=first):
             comment = line.startswith("#")
             named = _SENTENCE_ID.match(line) if comment else None
+            if comment and (declared := _DECLARED_COLUMNS.match(line)):
+                columns = _declared_columns(declared[1], path, number)
+            row = _row(line, columns, path, number) if line and not comment else None
             # Files that were joined can lack the blank line between two sentences.
-            if has_word and (not line or named or line.startswith(("1\t", "1-"))):
+            restarts = row and (row[_ID] == "1" or row[_ID].startswith("1-"))
+            if has_word and (not line or named or restarts):
                 yield start, identifier, rows
                 rows, identifier, has_word = [], "", False
             identifier = named[1] if named else identifier
-            if line and not comment:
+            if row:
                 start = start if rows else number
-                rows.append(_row(line, path, number))
-                has_word = has_word or rows[-1][_ID].isdecimal()
+                rows.append(row)
+                has_word = has_word or row[_ID].isdecimal()
     if rows:
         yield start, identifier, rows
 
 
-def _row(line: str, path: Path, number: int) -> Row:
+def _declared_columns(declared: str, path: Path, number: int) -> list[str]:
+    columns = declared.upper().split()
+    if lacking := [name for name in ("ID", "FORM", "HEAD", "DEPREL") if name not in columns]:
+        raise InputError(
+            f"{path}, line {number}: this CoNLL-U Plus file has no column {lacking[0]}, so it "
+            "holds no labelled trees. Give one with ID, FORM, HEAD and DEPREL."
+        )
+    return columns
+
+
+def _row(line: str, columns: list[str], path: Path, number: int) -> Row:
+    """The line's fields, as the ten of CoNLL-U."""
     row = line.split("\t")
     if " " in line:
         row = [field.strip(" ") for field in row]
-    if len(row) != 10:
+    if len(row) != len(columns):
         raise InputError(
-            f"{path}, line {number}: expected the 10 columns of CoNLL-U or CoNLL-X with tabs "
-            f"between them, and found {len(row)}. Check that the file is whole, and that its tabs "
-            "were kept."
+            f"{path}, line {number}: expected {len(columns)} columns with tabs between them, and "
+            f"found {len(row)}. Check that the file is whole, and that its tabs were kept. Columns "
+            "other than CoNLL-U's need a first line such as # global.columns = ID FORM HEAD DEPREL"
         )
+    if columns is not _COLUMNS:
+        fields = dict(zip(columns, row, strict=True))
+        row = [fields.get(name, "_") for name in _COLUMNS]
     if (
         '""' in row[_FORM]
         and len(row[_FORM]) > 2
