@@ -27,6 +27,13 @@ def register(commands: Any) -> None:
         nargs="*",
         help="JSON Lines such as BLiMP's, or tables of good and bad (default: generated items)",
     )
+    parser.add_argument(
+        "--columns",
+        nargs=2,
+        metavar=("GOOD", "BAD"),
+        help="where the files have the sentences: two names, two numbers from 1 if there is no "
+        "header, or odd and even for one sentence a line",
+    )
     parser.add_argument("--probes", metavar="DIR", help="what probe wrote; adds Expected Layers")
     parser.add_argument("--parser", help="a spaCy model, to make the trees of pairs from files")
     parser.add_argument("--out", dest="folder", metavar="DIR", help="for the tables and figures")
@@ -54,11 +61,13 @@ def _pairs(args: argparse.Namespace, probes: "tlb.Probes | None") -> list["Minim
 
     generating = options.given(args, _GENERATING)
     if not args.pairs:
+        if args.columns:
+            raise InputError("--columns is for files of pairs. Give the files before it.")
         generating["scheme"] = args.scheme or scheme_for(probes)
         return tlb.agreement_pairs(**generating)
     if generating:
         raise InputError(f"--{min(generating)} is for generated items. Leave out it or the files.")
-    return tlb.read_pairs(args.pairs, encoding=args.encoding)
+    return tlb.read_pairs(args.pairs, columns=args.columns, encoding=args.encoding)
 
 
 def _agreement(args: argparse.Namespace) -> None:

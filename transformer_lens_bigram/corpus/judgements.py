@@ -1,0 +1,67 @@
+"""Linguists' marks of judgement, which are no part of a sentence."""
+
+import re
+
+from transformer_lens_bigram.errors import InputError
+from transformer_lens_bigram.quoting import quote
+
+UNSPACED = r"[\u3001-\u9fff\uff01-\uff9f]"  # Chinese and Japanese, with their punctuation
+
+_STAR = "[*＊∗⁎﹡✱✗✘]"
+_TICK = "[✓✔]"
+_MARK = rf"(?:{_STAR}|[?？⁇]|[#＃%％](?!\d))"  # not #1, nor Turkish %50
+_LETTER = r"[^\W\d_]"
+_NO_NUMBER_BEFORE = r"(?<!\d)(?<!\d )"
+
+_ANY_SIGN = re.compile(f"{_MARK}|{_TICK}")
+_JUDGEMENT = re.compile(
+    rf"^\s*(?:{_MARK}\s*)+"
+    rf"|(?:(?<=[\s“‘«「『—])|(?<=^[\"'])|(?<=\s[\"'])){_MARK}+(?=[\"'“‘«「『¿¡$\[]?{_LETTER})"
+    rf"|(?<=\D\s){_MARK}+(?=\d)"
+    rf"|(?<={UNSPACED})(?={_MARK}?{_MARK}?{_STAR}){_MARK}+(?=\w)"
+)
+_NOTATION = re.compile(
+    rf"[/／(（{{]{_MARK}+{_LETTER}"  # run/*runs and (*that)
+    rf"|(?<!\S){_NO_NUMBER_BEFORE}{_MARK}+[(（{{]"  # *(that)
+    rf"|(?<={UNSPACED}){_STAR}[(（{{]"
+    rf"|(?<!\S)[(（\[]{_MARK}+[)）\]]{_LETTER}|^\s*[(（\[]{_MARK}+[)）\]]"  # (?)
+    rf"|{_TICK}"
+)
+# Emphasis, hashtags and addresses are text if both sentences have them.
+_LOOKALIKE = re.compile(r"(?<!\S)\*\w(?:[^*]*[^*\s])?\*(?!\w)|(?<=\s)#\w+|(?:https?://|www\.)\S+")
+_DOUBTFUL = re.compile(
+    rf"{_NO_NUMBER_BEFORE}(?:{_STAR}|{_MARK}(?={_LETTER}))|[(（]{_MARK}+[)）]|{_STAR}\s*$"
+)
+
+
+def without_marks(good: str, bad: str) -> str:
+    """The bad sentence less its marks. Marks that cannot simply be dropped are an error."""
+    if not _ANY_SIGN.search(f"{good} {bad}"):
+        return bad
+    shared = set(_LOOKALIKE.findall(good)) & set(_LOOKALIKE.findall(bad))
+
+    def masked(text: str) -> str:
+        return _LOOKALIKE.sub(lambda m: "x" * len(m[0]) if m[0] in shared else m[0], text)
+
+    for text in (good, bad):
+        if _NOTATION.search(masked(text)):
+            raise _unclear(text)
+    if _JUDGEMENT.search(masked(good)):
+        raise InputError(
+            f"The good sentence {quote(good[:80])} has a mark of judgement. Check which sentence "
+            "is the good one, and delete the mark or the pair."
+        )
+    marks = {place for mark in _JUDGEMENT.finditer(masked(bad)) for place in range(*mark.span())}
+    plain = "".join(char for place, char in enumerate(bad) if place not in marks)
+    # A sign that is text stands in both sentences.
+    in_good, in_bad = (len(_DOUBTFUL.findall(text)) for text in (good, plain))
+    if in_good != in_bad or not plain.strip():
+        raise _unclear(good if in_good > in_bad else bad)
+    return plain
+
+
+def _unclear(text: str) -> InputError:
+    return InputError(
+        f"{quote(text[:80])} has a mark of judgement that cannot simply be dropped. Write both "
+        "sentences out in full, with no marks."
+    )
