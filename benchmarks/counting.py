@@ -4,6 +4,7 @@ python benchmarks/counting.py 'en_wikipedia/enwiki_*.txt.xz' --lexicon wordnet_e
 """
 
 import argparse
+import lzma
 import resource
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -40,7 +41,8 @@ def memory(model, files, copies):
     with tempfile.TemporaryDirectory() as folder:
         for copy in range(copies):
             for file in files:
-                Path(folder, f"{copy}-{file.name}").write_bytes(file.read_bytes())
+                own_line = lzma.compress(f"{copy}\n".encode())  # a mere copy would be left out
+                Path(folder, f"{copy}-{file.name}").write_bytes(own_line + file.read_bytes())
         with ProcessPoolExecutor(1, get_context("forkserver")) as fresh:
             counted, peak = fresh.submit(peak_memory, model, f"{folder}/*").result()
     print(f"{copies} x the corpus: {counted}; peak {peak:.2f} GB")

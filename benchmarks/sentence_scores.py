@@ -20,9 +20,7 @@ def main(name, file, count):
     causal = is_causal(model)
     theirs = (scorer.IncrementalLMScorer if causal else scorer.MaskedLMScorer)(name, "cpu")
     theirs.tokenizer.batch_encode_plus = theirs.tokenizer  # gone from transformers 5
-    tlb.score_sentences(
-        model, ["a " * 40 + str(n) for n in range(14 if causal else 1)]
-    )  # times the kernels, once a machine
+    tlb.score_sentences(model, ["a " * 40 + str(n) for n in range(14 if causal else 1)])  # warms up
     texts.sort(key=lambda text: len(model.tokenizer.tokenize(text)))  # spares minicons padding
     scores = {}
 

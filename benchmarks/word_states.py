@@ -40,7 +40,7 @@ def speed(name, file):
     describe_machine()
     limit, model = best_matrix_rate(), tlb.load_model(name, device="cpu")
     sentences = tlb.read_treebank(file)
-    tlb.word_states(model, sentences[:100], cache=False)  # times the kernels, once a machine
+    tlb.word_states(model, sentences[:100], cache=False)  # warms up
     for some in (sentences[:10], sentences[::20], sentences[::2]):
         once = {"repeats": 1 if len(some) > 200 else 2}
         plain = min(seconds(baseline, model, some, size, **once) for size in (16, 64))

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
 
 import numpy as np
@@ -21,8 +22,9 @@ from transformer_lens_bigram.bigram import table
 from transformer_lens_bigram.cli.main import main
 from transformer_lens_bigram.corpus import count_job, text
 from transformer_lens_bigram.corpus.parsing import job
+from transformer_lens_bigram.jobs.running import each
 
-dask = pytest.importorskip("dask")
+dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
 pytestmark = pytest.mark.one_lens
 
 
@@ -250,3 +252,30 @@ def test_freed_memory_is_used_again_during_a_unit_and_given_back_after_it():
     printed = subprocess.check_output([sys.executable, "-c", PAGE_FAULTS], env=as_dask_sets_it)
     during, after = map(int, printed.split())
     assert 10 * during < after
+
+
+def _own_worker(item):
+    time.sleep(0.7)
+    return distributed.get_worker().address
+
+
+@pytest.fixture
+def many_threads():
+    """Workers of four threads, which seem to Dask to have room for more units."""
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False}
+    options["protocol"] = "tcp://"
+    with distributed.LocalCluster(n_workers=0, threads_per_worker=4, **options) as cluster:
+        yield cluster
+
+
+def test_units_are_spread_over_workers_of_many_threads(many_threads):
+    many_threads.scale(3)
+    many_threads.wait_for_workers(3)
+    with each(_own_worker, range(6), many_threads) as results:
+        assert sorted(Counter(results).values()) == [2, 2, 2]
+
+
+def test_an_adaptive_cluster_grows_for_the_units_that_wait(many_threads):
+    many_threads.adapt(maximum=3, interval="100ms", target_duration="500ms")
+    with each(_own_worker, range(6), many_threads) as results:
+        assert len(set(results)) == 3

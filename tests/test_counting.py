@@ -10,6 +10,7 @@ import lzma
 import textwrap
 import unicodedata
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -294,13 +295,22 @@ def test_text_that_counts_hold_already_is_refused(count, tmp_path, folder_of, ca
     first, second = count("the cat", "a.txt"), count("New York", "b.txt")
     first.save(saved := tmp_path / "saved")
     moved = count(gzip.compress(b"the cat\r\n"), "c.txt.gz")
-    for left, right in ((first, first), (first + second, second), (tlb.load_counts(saved), moved)):
+    for left, right in (
+        (first, tlb.load_counts(saved)),
+        (first + second, second),
+        (tlb.load_counts(saved), moved),
+    ):
         with pytest.raises(tlb.InputError, match=r"same text as .*counted twice"):
             left + right
     with pytest.raises(tlb.InputError, match=r"c.txt.gz has the same text as .*a.txt"):
         tlb.count_bigrams(folder_of("gpt2"), tmp_path)
-    command = ["count", folder_of("gpt2"), saved, tmp_path / "b.txt", "--out", saved]
-    assert [main(list(map(str, command))) for _ in range(2)] == [0, 1]
+    sums = [saved, tmp_path / "both", tmp_path / "again"]
+    commands = (
+        ["count", folder_of("gpt2"), old, tmp_path / "b.txt", "--out", new]
+        for old, new in pairwise(sums)
+    )
+    assert [main(list(map(str, command))) for command in commands] == [0, 1]
+    saved = sums[1]
     assert "counted twice" in capsys.readouterr().err
     assert tlb.load_counts(saved).digest == (first + second).digest
 

@@ -213,7 +213,8 @@ def test_the_commands(folder_of, corpus, result, tmp_path, capsys, caplog):
     saved, lexicon, folder = tmp_path / "counts", tmp_path / "words.txt", tmp_path / "results"
     lexicon.write_text("\n".join(LEMMAS))
     assert "400 lines" in run("count", corpus, "--out", saved)
-    assert "800 lines" in run("count", corpus, saved, "--out", tmp_path / "twice", "--no-tokens")
+    (more := tmp_path / "more.txt").write_text("\n".join(corpus_oracle.sample_lines(seed=1)))
+    assert "800 lines" in run("count", more, saved, "--out", tmp_path / "twice", "--no-tokens")
     assert main(["count", str(folder_of("gpt2")), str(corpus), "--out", str(corpus)]) == 1
     assert main(["evaluate", str(folder_of("gpt2")), str(corpus), "--out", str(corpus)]) == 1
     assert main(["evaluate", str(folder_of("gpt2")), str(saved), "--lowercase"]) == 1

@@ -46,11 +46,11 @@ def test_every_kernel_is_used_and_sees_edited_weights(model, folder_of, kernel, 
 
 
 def test_a_kernel_that_miscomputes_is_dropped(shared_model, oracle, log, monkeypatch):
-    monkeypatch.setenv(kernel_choice.KERNEL_VARIABLE, "numpy")
+    monkeypatch.setenv(kernel_choice.KERNEL_VARIABLE, "onednn")
     right = kernels.Kernel.product
-    monkeypatch.setattr(kernels.KERNELS["numpy"], "product", lambda *given: 1.001 * right(*given))
+    monkeypatch.setattr(kernels.KERNELS["onednn"], "product", lambda *given: 1.001 * right(*given))
     assert_close(tlb.next_log_probs(shared_model, EVERY_TOKEN), oracle.log_probs(EVERY_TOKEN, "fl"))
-    assert "fused GELU" in log.text and "numpy kernel" not in log.text
+    assert "fused GELU" in log.text and "onednn kernel" not in log.text
 
 
 def test_kernels_on_wide_strided_and_unaligned_weights(kernel):
@@ -94,12 +94,12 @@ def test_kernels_keep_gradients_right_beside_a_residual(kernel, trainable):
         torch.testing.assert_close(gradients(shortcuts.tanh_gelu), expected, rtol=1e-4, atol=1e-4)
 
 
-def test_the_quickest_kernel_is_chosen(monkeypatch):
-    seconds = {"torch": 3.0, "onednn": 2.5, "numpy": 2.0}
-    monkeypatch.setattr(kernel_choice, "_seconds", lambda kernel: seconds[kernel.name])
-    assert kernel_choice._quickest.__wrapped__(2) == "numpy"
-    seconds["torch"] = 2.05
-    assert kernel_choice._quickest.__wrapped__(2) == "torch"
+def test_only_a_large_job_goes_to_onednn_and_only_where_it_is_quick(monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    for processor, expected in (("AVX2", "onednn"), ("DEFAULT", "torch")):
+        monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda p=processor: p)
+        chosen = [kernel_choice.choose_kernel(tokens, 10**8).name for tokens in (10, 10_000)]
+        assert chosen == ["torch", expected]
 
 
 def test_memory_is_recycled_only_once_its_last_view_is_gone():

@@ -178,7 +178,7 @@ def test_the_commands(folder_of, shared_model, corpus, tmp_path, capsys):
     torch.testing.assert_close(saved.weights.fill, again.weights.fill)
     assert main(["next", folder, "New", "--pattern", str(path)]) == 0
     assert main(["fit", folder, "--out", str(corpus)]) == 1
-    assert "holds no pattern" in capsys.readouterr().err
+    assert "does not hold a fitted pattern" in capsys.readouterr().err
 
     files = ["--out", str(tmp_path / "map.csv"), "--plot", str(tmp_path / "map.svg")]
     assert main(["heads", folder, str(corpus), "--fitted", str(path), *files]) == 0
@@ -214,3 +214,26 @@ def test_head_effects_against_the_oracle(shared_model, oracle, counts, pattern):
         np.testing.assert_allclose([row.ap_effect, row.gain_effect], expected, atol=1e-4)
     drawn = result.plot().axes[0].images[0].get_array()
     assert drawn[2, 1] == result.table.query("block == 2 and part == '1'")["ap_effect"].item()
+
+
+@pytest.mark.one_lens
+def test_numbers_copied_out_of_a_fit_are_still_the_fits(decoder, counts):
+    fit = tlb.fit_pattern(decoder, counts, [" the", " cat"], steps=3)
+    copies = {
+        "weights": fit.weights.typical[None, :, :-1].clone(),
+        "fill": tlb.Intervention(torch.zeros(1, 1, 1), fit.weights.fill[:1].numpy()),
+        "own": torch.rand(1, zoo.LAYERS, zoo.HEADS),
+    }
+    summary = tlb.evaluate_next_words(decoder, counts, patterns=copies).summary
+    labels = dict(zip(summary["pattern"], summary["fitted_to"], strict=True))
+    assert [labels[name] for name in copies] == ["corpus", "corpus", "nothing"]
+    assert summary["queries"].max() <= 4
+
+
+@pytest.mark.one_lens
+def test_a_start_is_asked_only_about_the_tokens_that_it_starts(decoder, counts):
+    def no_special_token(model, ids):
+        assert ids.min() > 0
+        return torch.ones(1, 1, 1)
+
+    assert tlb.fit_pattern(decoder, counts, [], start=no_special_token, steps=1).token_ids.min() > 0

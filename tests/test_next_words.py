@@ -132,7 +132,8 @@ def test_a_table_round_trips_and_knows_its_model(shared_model, load, folder_of, 
 
 def test_an_interrupted_table_leaves_the_old_file(model, tmp_path):
     path, batches = tmp_path / "table.parquet", []
-    path.write_text("old")
+    tlb.save_table(model, path, k=1)
+    old = path.read_bytes()
 
     def interrupt(activation, hook):
         batches.append(1)
@@ -142,4 +143,4 @@ def test_an_interrupted_table_leaves_the_old_file(model, tmp_path):
     model.add_hook("blocks.0.hook_resid_post", interrupt)
     with pytest.raises(KeyboardInterrupt):
         tlb.save_table(model, path, batch_size=50)
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [old]

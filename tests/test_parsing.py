@@ -168,10 +168,11 @@ def test_the_command_reads_wikitext_by_name_and_resumes(nlp, tmp_path, capsys, m
     assert "test.conllu is missing, or was edited" in capsys.readouterr().err
 
 
-def test_the_output_may_lie_in_the_corpus(nlp, tmp_path):
+def test_the_output_may_not_lie_in_the_corpus(nlp, tmp_path):
     (tmp_path / "text.txt").write_text("\n".join(PLAIN))
-    first, second = (tlb.parse_corpus(ENGLISH, tmp_path, folder=tmp_path / "out") for _ in "ab")
-    assert texts(first) == texts(second)
+    with pytest.raises(tlb.InputError, match="among the input"):
+        tlb.parse_corpus(ENGLISH, tmp_path, folder=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_missing_model_gets_its_install_command(tmp_path):

@@ -55,7 +55,7 @@ def test_states_are_hugging_faces(load, folder_of, architecture, kind):
     assert hook_count(model) == hooks
 
 
-@pytest.mark.parametrize("kernel", ["torch", "onednn", "numpy"])
+@pytest.mark.parametrize("kernel", ["torch", "onednn"])
 @pytest.mark.parametrize("architecture", ["gpt2", "bert"])
 def test_many_sentences_on_each_kernel(
     load, folder_of, treebanks, monkeypatch, caplog, architecture, kernel

@@ -59,6 +59,32 @@ CONFIGS = {
     "mixtral": lambda: hf.MixtralConfig(**_GROUPED, num_local_experts=4, num_experts_per_tok=2),
 }
 
+# Each of these shows one fault, on the versions that have it.
+SPECIAL_CASES = {
+    "granite": lambda: hf.GraniteConfig(**_GROUPED, residual_multiplier=0.3),
+    "clipping": lambda: hf.OlmoConfig(**_GROUPED, clip_qkv=2.5),
+    "cohere": lambda: hf.CohereConfig(**_GROUPED, use_qk_norm=True),
+    "nemotron": lambda: hf.NemotronConfig(**_GROUPED, head_dim=8),
+    "mamba": lambda: hf.MambaConfig(**_COMMON, hidden_size=WIDTH, num_hidden_layers=2),
+    "both ways": lambda: hf.Gemma3TextConfig(
+        **_GROUPED, head_dim=8, use_bidirectional_attention=True
+    ),
+    "multimodal": lambda: hf.Gemma3Config(
+        text_config=_GROUPED | {"head_dim": 8},
+        vision_config={"hidden_size": 12, "intermediate_size": 8, "num_hidden_layers": 1},
+        image_token_index=ROWS - 1,
+    ),
+    "gemma4": lambda: hf.Gemma4TextConfig(
+        **_GROUPED, head_dim=8, global_head_dim=8, vocab_size_per_layer_input=ROWS
+    ),
+    "qwen3.5": lambda: hf.Qwen3_5TextConfig(
+        **_GROUPED | {"num_hidden_layers": 4},
+        head_dim=8,
+        linear_key_head_dim=8,
+        linear_value_head_dim=8,
+    ),
+}
+
 
 def randomise(model, seed, gates=True):
     """Default initialisation has zero biases and unit gains, which hide every folding fault."""
@@ -107,8 +133,8 @@ def save_byte_tokenizer(folder):
 def save_model(folder, architecture, seed=0):
     folder.mkdir(exist_ok=True)
     save_byte_tokenizer(folder)
-    model = hf.AutoModelForCausalLM.from_config(CONFIGS[architecture]())
-    randomise(model, seed).save_pretrained(folder)
+    model = hf.AutoModelForCausalLM.from_config((CONFIGS | SPECIAL_CASES)[architecture]())
+    randomise(model, seed, gates=architecture in CONFIGS).save_pretrained(folder)
     return folder
 
 

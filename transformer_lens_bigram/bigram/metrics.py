@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.special import entr
 
-from transformer_lens_bigram.model.workspace import in_parallel, in_row_blocks
+from transformer_lens_bigram.model.workspace import in_row_blocks
 
 TOP_N = (10, 50, 100)
 BITS = "Jensen-Shannon divergence, bits"
@@ -44,16 +44,10 @@ def ranks_in_rows(
 ) -> list[np.ndarray]:
     """`ranks_of` for each row, or for its columns `among`. A GPU does better to sort them all."""
     if scores.is_cpu:
-        table, found = scores.numpy(), list(gold)
-
-        def rank(row: int) -> None:
-            if len(gold[row]):
-                found[row] = ranks_of(
-                    table[row] if among is None else table[row].take(among), gold[row]
-                )
-
-        in_parallel(rank, range(len(table)))
-        return found
+        return [
+            ranks_of(row if among is None else row.take(among), own) if len(own) else own
+            for row, own in zip(scores.numpy(), gold, strict=True)
+        ]
     kept = scores if among is None else scores[:, torch.from_numpy(among)]
     order = kept.argsort(dim=1, descending=True, stable=True)
     places = torch.arange(1, order.shape[1] + 1, device=order.device).expand_as(order)

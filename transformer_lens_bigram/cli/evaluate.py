@@ -80,7 +80,7 @@ def _evaluate(args: argparse.Namespace) -> None:
         held = {model: [o.held for o in own.values() if o.before] for model, own in outs.items()}
         plan, tables = EvaluationPlan(tasks, required, settings, True, held), {}
         for model, _, result in evaluations(models, {"": args.corpus}, plan, args.cluster):
-            if result.TASK == task:
+            if task == result.TASK:
                 tables[model] = getattr(result, EVALUATION_TABLES[task][args.table])
             if args.save:
                 _save(outs[model][result.TASK], result)

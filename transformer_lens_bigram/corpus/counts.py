@@ -111,7 +111,8 @@ class BigramCounts(Result):
                 f"Counts by {self.tokenizer_name} with {self.preparation} cannot be added to "
                 f"counts by {other.tokenizer_name} with {other.preparation}. Count both alike."
             )
-        require_disjoint(self, other)
+        if other is not self:  # `counts + counts` can only be meant
+            require_disjoint(self, other)
         both_kept = self.token_files and other.token_files
         return replace(
             self,

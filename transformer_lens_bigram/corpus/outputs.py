@@ -17,8 +17,11 @@ def require_apart(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -> No
         # A name that is no path, or one that cannot be read, is for its own reader to report.
         taken: list[Path] = []
         with suppress(InputError, OSError, ValueError):
-            taken = [absolute(source), *map(absolute, matches_of(source))]
-            taken += map(absolute, files_at(str(source)))
+            taken.append(absolute(source))
+            for match in matches_of(source):
+                inside = files_at(str(match)) if match.is_dir() else []
+                # Links may lead out of the folder, to files or to whole folders.
+                taken += map(absolute, {match, *inside, *(file.parent for file in inside)})
         for output, target in targets.items():
             if _is_among(target, taken) or _would_match(output, Path(source).expanduser()):
                 raise InputError(

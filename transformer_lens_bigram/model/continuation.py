@@ -144,7 +144,7 @@ def _proven(empty: Prefixes, job: int) -> tuple[Prefixes, list[shortcuts.Shortcu
     hooked, cached = is_hooked(model), replace(empty, caching=True)
     with undisturbed(model):
         expected = logits(empty)
-        candidates = shortcuts.quicker_arithmetic(model, job, repeatable=True)
+        candidates = shortcuts.quicker_arithmetic(model, job)
         if not hooked and shortcuts.holds(
             partial(matches, cached, every := [*candidates.values()])
         ):

@@ -42,10 +42,11 @@ class Cutter:
             return [encoding.ids for encoding in found]
         if self._sentencepiece:
             return self._by_sentencepiece(texts)
+        if self._literal:  # some tokenizers keep a special token whole whatever they are told
+            texts = [self._special.broken_up(text) for text in texts]
         with _IN_PYTHON:
-            options = {"add_special_tokens": False, "split_special_tokens": self._literal}
-            found = self._special.tokenizer(texts, verbose=False, **options) if texts else {}
-            return found.get("input_ids", [])
+            options = {"add_special_tokens": False, "verbose": False}
+            return self._special.tokenizer(texts, **options)["input_ids"] if texts else []
 
     def cuts(self, texts: list[str]) -> list[Cut]:
         if not self._core:

@@ -6,25 +6,19 @@ Other devices and dtypes keep plain torch.
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
-from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from transformer_lens_bigram.model.anatomy import agree
 from transformer_lens_bigram.model.slicing import slices_of
 from transformer_lens_bigram.model.workspace import (
-    in_parallel,
     is_plain,
     large_empty,
     recycling,
     setting,
-    sleeping_threads,
-    worker_count,
 )
 
 _PACKED_BYTES = 2**30
@@ -165,49 +159,4 @@ class _OneDnn(Kernel):
         return result
 
 
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-def _for_blas(matrix: Tensor) -> np.ndarray:
-    """Weights mapped from safetensors can start at an odd byte, which halves NumPy's speed."""
-    if matrix.stride(0) == 1 and matrix.stride(1) != 1:
-        return _for_blas(matrix.T).T
-    if matrix.data_ptr() % matrix.element_size() or matrix.stride(1) != 1:
-        matrix = large_empty(*matrix.shape).copy_(matrix)
-    return matrix.numpy()
-
-
-class _NumPy(Kernel):
-    name = "numpy"
-
-    def product(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        result = large_empty(len(inputs), weight.shape[1])
-        left, right = _for_blas(inputs.detach()), weight.detach()
-        shift = bias if bias is not None and bias.any() else None
-
-        def work(tile: tuple[slice, slice]) -> None:
-            rows, columns = tile
-            with np.errstate(all="ignore"):  # as in torch, overflow shows in the result alone
-                np.matmul(left[rows], _for_blas(right[:, columns]), out=result.numpy()[tile])
-            if shift is not None:
-                result[tile].add_(shift[columns])
-
-        # Each thread packs the whole of the operand that is not split, so split the larger.
-        threads, (height, width) = worker_count(), result.shape
-        if height > 2 * width:
-            in_parallel(work, [(rows, slice(None)) for rows in slices_of(height, height, threads)])
-        else:
-            in_parallel(
-                work, [(slice(None), columns) for columns in slices_of(width, _COLUMNS, threads)]
-            )
-        return result
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        with _blas().limit(limits=1), sleeping_threads(), super().running():
-            yield
-
-
-KERNELS: dict[str, type[Kernel]] = {kind.name: kind for kind in (Kernel, _OneDnn, _NumPy)}
+KERNELS: dict[str, type[Kernel]] = {kind.name: kind for kind in (Kernel, _OneDnn)}

@@ -64,5 +64,5 @@ def _proven(model: Model, job: int) -> tuple[str | None, list[shortcuts.Shortcut
     with undisturbed(model):
         expected = _logits(model, None, *trial)
         point = next((p for p in points if shortcuts.holds(partial(matches, p, []))), None)
-        candidates = shortcuts.quicker_arithmetic(model, job, repeatable=True)
+        candidates = shortcuts.quicker_arithmetic(model, job)
         return point, shortcuts.proven(candidates, partial(matches, point))

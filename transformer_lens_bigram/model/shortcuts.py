@@ -121,16 +121,14 @@ def fused_gelu(sites: Sequence[tuple[nn.Module, str]]) -> AbstractContextManager
     return replaced((module, name, tanh_gelu) for module, name in sites)
 
 
-def quicker_arithmetic(
-    model: Model, tokens: int, *, repeatable: bool = False
-) -> dict[str, Shortcut]:
+def quicker_arithmetic(model: Model, tokens: int) -> dict[str, Shortcut]:
     """The shortcuts that suit any input, for a job of so many tokens."""
     candidates: dict[str, Shortcut] = {}
     if sites := gelu_sites(model):
         candidates["fused GELU"] = partial(fused_gelu, sites)
     if anatomy.device_of(model).type == "cpu" and anatomy.dtype_of(model) == torch.float32:
         weight_count = sum(parameter.numel() for parameter in model.parameters())
-        kernel = choose_kernel(tokens, weight_count, repeatable=repeatable)
+        kernel = choose_kernel(tokens, weight_count)
         candidates[f"{kernel.name} kernel"] = kernel.running
     return candidates
 

@@ -68,6 +68,10 @@ class SpecialTokens:
         """Ordinary text and special tokens in turn, from ordinary text on."""
         return self._finder.split(text)
 
+    def broken_up(self, text: str) -> str:
+        """The text with a space inside each special token, which makes it ordinary text."""
+        return self._finder.sub(lambda found: f"{found[0][0]} {found[0][1:]}", text)
+
     def sparing(self, change: Callable[[str], str], text: str) -> str:
         """The text with `change` applied to all but its special tokens."""
         parts = self.split(text)

@@ -35,7 +35,7 @@ def proven_shortcuts(model: Model, sentences: Sequence[Aligned]) -> list[Shortcu
     with undisturbed(model):
         expected, dtype = last_stream([]), anatomy.dtype_of(model)
         return shortcuts.proven(
-            shortcuts.quicker_arithmetic(model, tokens, repeatable=True),
+            shortcuts.quicker_arithmetic(model, tokens),
             lambda chosen: anatomy.agree(expected, last_stream(chosen), dtype),
         )
 

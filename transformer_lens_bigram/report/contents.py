@@ -118,8 +118,12 @@ def _about(run: _Run) -> dict[str, Any]:
 def _rows(table: pd.DataFrame | None) -> list[dict[str, Any]] | None:
     if table is None:
         return None
-    shown = table.map(lambda cell: visible(cell) if isinstance(cell, str) else cell)
+    shown = table.assign(**{name: cells.map(_shown_cell) for name, cells in table.items()})
     return json.loads(shown.to_json(orient="records", double_precision=6))
+
+
+def _shown_cell(cell: object) -> object:
+    return visible(cell) if isinstance(cell, str) else cell
 
 
 def _followers(table: pd.DataFrame) -> dict[str, Any]:
