@@ -330,7 +330,7 @@ def test_counts_with_no_hashes_add_but_not_to_their_own_text(count, tokenizer):
     new = count("\n".join(others))  # under the name that the old counts record
     assert as_counter(old + new) == pair_counts(encode(tokenizer, lines + others))
     own = count("\n".join(lines))
-    for left, right in ((old, old), (own, old), (old + new, old), (old + new, own)):
+    for left, right in ((old, replace(old)), (own, old), (old + new, old), (old + new, own)):
         with pytest.raises(tlb.InputError, match="counted twice"):
             left + right
 

@@ -111,7 +111,9 @@ def test_every_loaded_model_is_compared_with_hugging_faces(folder_of, monkeypatc
 
 
 @pytest.mark.one_lens
-@pytest.mark.parametrize("architecture", ["gemma2", "gemma4", "qwen3.5", "nemotron", "cohere"])
+@pytest.mark.parametrize(
+    "architecture", ["gemma2", "gemma4", "qwen3.5", "nemotron", "gains by head"]
+)
 def test_random_norms_have_a_gain_of_one(folder_of, architecture):
     model = tlb.load_model(folder_of(architecture))
     with tlb.random_weights(model):

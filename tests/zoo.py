@@ -63,7 +63,8 @@ CONFIGS = {
 SPECIAL_CASES = {
     "granite": lambda: hf.GraniteConfig(**_GROUPED, residual_multiplier=0.3),
     "clipping": lambda: hf.OlmoConfig(**_GROUPED, clip_qkv=2.5),
-    "cohere": lambda: hf.CohereConfig(**_GROUPED, use_qk_norm=True),
+    "cohere": lambda: hf.CohereConfig(**_GROUPED),
+    "gains by head": lambda: hf.CohereConfig(**_GROUPED, use_qk_norm=True),
     "nemotron": lambda: hf.NemotronConfig(**_GROUPED, head_dim=8),
     "mamba": lambda: hf.MambaConfig(**_COMMON, hidden_size=WIDTH, num_hidden_layers=2),
     "both ways": lambda: hf.Gemma3TextConfig(
