@@ -18,7 +18,7 @@ from transformers import AutoTokenizer
 import transformer_lens_bigram as tlb
 from transformer_lens_bigram.corpus.cooccurrence import count_cooccurrence
 from transformer_lens_bigram.corpus.selection import select_pairs
-from transformer_lens_bigram.corpus.text import Reader, find_sources
+from transformer_lens_bigram.corpus.text import TextReader, find_sources
 
 
 def tokenise(tokenizer, blocks):
@@ -64,7 +64,7 @@ def main():
 
     tokenizer = AutoTokenizer.from_pretrained(args.model)
     runs = [
-        partial(tokenise, tokenizer, list(Reader().blocks(files))),
+        partial(tokenise, tokenizer, list(TextReader().blocks(files))),
         lambda: made.append(tlb.count_bigrams(tokenizer, files)),
     ]
     baseline, counting = medians(runs, rounds=3)

@@ -10,7 +10,7 @@ from measure import describe_machine, seconds
 
 import transformer_lens_bigram as tlb
 from transformer_lens_bigram.corpus.selection import select_pairs
-from transformer_lens_bigram.heads.runner import run_lone_tokens
+from transformer_lens_bigram.heads.lone_tokens import run_lone_tokens
 
 SAMPLE = 100
 

@@ -12,7 +12,7 @@ from measure import describe_machine, seconds
 from torch.nn.utils.rnn import pad_sequence
 
 import transformer_lens_bigram as tlb
-from transformer_lens_bigram.probing.trees import tree_distances
+from transformer_lens_bigram.probing.analysis.trees import tree_distances
 
 SAMPLED_STEPS = 24
 

@@ -17,7 +17,7 @@ _PROCESSES.set_forkserver_preload(
         "spacy",
         "transformer_lens.model_bridge",
         "transformers.modeling_utils",
-        "transformer_lens_bigram.bigram.sweep",
+        "transformer_lens_bigram.bigram.evaluation.sweep",
         "transformer_lens_bigram.probing.sweep",
     ]
 )

@@ -13,7 +13,7 @@ from tokenizers import ByteLevelBPETokenizer
 
 import transformer_lens_bigram as tlb
 from tests import corpus_oracle, tree_oracle, zoo
-from transformer_lens_bigram.corpus.universal import RELEASE
+from transformer_lens_bigram.treebank.universal import RELEASE
 
 WORDS = [*corpus_oracle.VOCABULARY, "United", "States", "violin", "and", "The"]
 LEMMAS = [*WORDS, "New York", "the cat", "high cat", "New cat"]

@@ -15,8 +15,8 @@ from scipy.stats import permutation_test
 import transformer_lens_bigram as tlb
 from tests import tree_oracle
 from transformer_lens_bigram.cli.main import main
-from transformer_lens_bigram.probing.agreement.permutation import p_value
-from transformer_lens_bigram.probing.layouts import classical_scaling, laid_out
+from transformer_lens_bigram.probing.analysis.layouts import classical_scaling, laid_out
+from transformer_lens_bigram.probing.behaviour.permutation import p_value
 
 pytestmark = pytest.mark.one_lens
 

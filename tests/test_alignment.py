@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import transformer_lens_bigram as tlb
-from transformer_lens_bigram.corpus import alignment
-from transformer_lens_bigram.model.vocabulary import Vocabulary
+from transformer_lens_bigram.model.tokens.vocabulary import Vocabulary
+from transformer_lens_bigram.treebank import alignment
 
 pytestmark = [pytest.mark.pretrained, pytest.mark.one_lens]
 

@@ -21,8 +21,8 @@ from tests import corpus_oracle, zoo
 from transformer_lens_bigram.bigram import table
 from transformer_lens_bigram.cli.main import main
 from transformer_lens_bigram.corpus import count_job, text
-from transformer_lens_bigram.corpus.parsing import job
 from transformer_lens_bigram.jobs.running import each
+from transformer_lens_bigram.treebank.parsing import job
 
 dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
 pytestmark = pytest.mark.one_lens

@@ -25,10 +25,11 @@ import transformer_lens_bigram as tlb
 from tests.corpus_oracle import as_counter, encode, pair_counts, sample_lines
 from tests.test_faults import finishes
 from transformer_lens_bigram.cli.main import main
-from transformer_lens_bigram.corpus import count_job, files, text, wrapping
+from transformer_lens_bigram.corpus import count_job, text, wrapping
 from transformer_lens_bigram.corpus.gathering import gather_counts
 from transformer_lens_bigram.corpus.segmenting import load_segmenter
-from transformer_lens_bigram.corpus.words import WordForms
+from transformer_lens_bigram.model.tokens.words import WordForms
+from transformer_lens_bigram.storage import listing
 
 LINES = [*sample_lines(60), "café 猫 が 鳴く"]
 TEXT = "\n".join(LINES) + "\n"
@@ -59,7 +60,7 @@ def test_counts_equal_a_plain_loop_whatever_the_block_sizes(
     path, lines = tmp_path_factory.mktemp("text") / "corpus.txt", [*lines, "a"]
     path.write_bytes("\r\n".join(lines).encode())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(files, "_BLOCK_BYTES", block)
+        patch.setattr(listing, "_BLOCK_BYTES", block)
         patch.setattr(text, "_BLOCK_CHARACTERS", block)
         patch.setattr(count_job, "_FEWEST_TO_MERGE", block)
         counts = tlb.count_bigrams(tokenizer, path)
@@ -397,7 +398,7 @@ def test_wrapped_prose_gives_the_clean_counts(count, caplog):
 def test_paragraphs_are_whole_wherever_blocks_end(tmp_path_factory, block, stretch):
     (path := tmp_path_factory.mktemp("text") / "a.txt").write_text("\n\n".join(WRAPPED))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(files, "_BLOCK_BYTES", block)
+        patch.setattr(listing, "_BLOCK_BYTES", block)
         patch.setattr(wrapping, "_STRETCH_LINES", stretch)
         assert list(text.Reader().blocks([path])) == [PARAGRAPHS]
 

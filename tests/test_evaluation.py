@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 import transformer_lens_bigram as tlb
 from tests import corpus_oracle, zoo
 from tests import corpus_oracle as plain
-from transformer_lens_bigram.bigram import metrics, shortlist
+from transformer_lens_bigram.bigram import shortlist
+from transformer_lens_bigram.bigram.evaluation import metrics
 from transformer_lens_bigram.cli.main import main
 from transformer_lens_bigram.corpus.selection import select_pairs
 

@@ -11,10 +11,10 @@ import transformer_lens_bigram as tlb
 from tests import zoo
 from tests.checks import EVERY_TOKEN, assert_close
 from tests.oracle import Oracle
-from transformer_lens_bigram.heads import runner
-from transformer_lens_bigram.model import kernel_choice, kernels, shortcuts, workspace
+from transformer_lens_bigram.heads import lone_tokens
 from transformer_lens_bigram.model.attention import projection
-from transformer_lens_bigram.model.ranking import top_log_probabilities
+from transformer_lens_bigram.model.fast import kernel_choice, kernels, memory, shortcuts
+from transformer_lens_bigram.model.fast.ranking import top_log_probabilities
 
 
 @pytest.fixture(params=kernels.KERNELS)
@@ -103,14 +103,14 @@ def test_only_a_large_job_goes_to_onednn_and_only_where_it_is_quick(monkeypatch)
 
 
 def test_memory_is_recycled_only_once_its_last_view_is_gone():
-    with workspace.recycling():
-        first = workspace.large_empty(1024, 1024)
+    with memory.recycling():
+        first = memory.large_empty(1024, 1024)
         address, view = first.data_ptr(), first[3:5].T
         del first
-        second = workspace.large_empty(1024, 1024)
+        second = memory.large_empty(1024, 1024)
         assert second.data_ptr() != address
         del view
-        assert workspace.large_empty(1023, 1024).data_ptr() == address
+        assert memory.large_empty(1023, 1024).data_ptr() == address
 
 
 def test_a_wrong_shortcut_is_dropped(model, oracle, monkeypatch, log):
@@ -150,7 +150,7 @@ def test_a_plain_torch_hook_inside_silent_attention_runs(model):
 
 
 def test_several_rounds_under_inference_mode_with_dropout_on(model, oracle, kernel, monkeypatch):
-    monkeypatch.setattr(runner, "_TOKENS_A_ROUND", 200)
+    monkeypatch.setattr(lone_tokens, "_TOKENS_A_ROUND", 200)
     ids = torch.randint(zoo.TOKENS, (550,))
     model.train()
     with torch.inference_mode():

@@ -14,8 +14,9 @@ import pytest
 
 import transformer_lens_bigram as tlb
 from transformer_lens_bigram.cli.main import main
-from transformer_lens_bigram.probing import parts, sweep
-from transformer_lens_bigram.report.kinds import EVALUATIONS, PROBING
+from transformer_lens_bigram.probing import sweep
+from transformer_lens_bigram.probing.states import cache_files
+from transformer_lens_bigram.report.runs.kinds import EVALUATIONS, PROBING
 from transformer_lens_bigram.storage.folder import RunKind
 from transformer_lens_bigram.storage.header import Format
 from transformer_lens_bigram.storage.locks import locked
@@ -187,8 +188,8 @@ def test_a_second_run_on_a_folder_is_refused(commands, saved, capsys):
 
 
 def test_two_runs_on_one_cache_share_the_work(bert, treebanks, tmp_path, monkeypatch):
-    sentences, extract, made = treebanks[0] * 2, parts.Part.extract, []
-    monkeypatch.setattr(parts, "_PART_VALUES", 1)
+    sentences, extract, made = treebanks[0] * 2, cache_files.CacheFile.extract, []
+    monkeypatch.setattr(cache_files, "_FILE_VALUES", 1)
     expected = tlb.word_states(bert, sentences, cache=tmp_path / "first")
     theirs, *ours = sorted(tmp_path.glob("first/*/*.safetensors"))
     (folder := tmp_path / "second" / theirs.parent.name).mkdir(parents=True)
@@ -206,7 +207,7 @@ def test_two_runs_on_one_cache_share_the_work(bert, treebanks, tmp_path, monkeyp
             rest_done.set()
         return extract(part, *arguments)
 
-    monkeypatch.setattr(parts.Part, "extract", watched)
+    monkeypatch.setattr(cache_files.CacheFile, "extract", watched)
     (other := threading.Thread(target=other_run)).start()
     has_lock.wait(60)
     found = tlb.word_states(bert, sentences, cache=tmp_path / "second")

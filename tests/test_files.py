@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from transformer_lens_bigram.corpus.files import distinct_files, plain_name
 from transformer_lens_bigram.errors import InputError
+from transformer_lens_bigram.storage.listing import distinct_files, plain_name
 
 pytestmark = pytest.mark.one_lens
 

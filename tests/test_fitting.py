@@ -11,7 +11,8 @@ from scipy import sparse
 import transformer_lens_bigram as tlb
 from tests import corpus_oracle, zoo
 from tests.checks import EVERY_TOKEN, as_log_probs, assert_close, hook_count
-from transformer_lens_bigram.bigram import fitting, sampling
+from transformer_lens_bigram.bigram import sampling
+from transformer_lens_bigram.bigram.analysis import fitting
 from transformer_lens_bigram.cli.main import main
 
 

@@ -12,8 +12,8 @@ import pytest
 
 import transformer_lens_bigram as tlb
 from tests import corpus_oracle
-from transformer_lens_bigram.corpus.parsing.result import PARSED
-from transformer_lens_bigram.report.contents import contents_of
+from transformer_lens_bigram.report.page.contents import contents_of
+from transformer_lens_bigram.treebank.parsing.result import PARSED
 
 pytestmark = pytest.mark.one_lens
 

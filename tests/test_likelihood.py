@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import transformer_lens_bigram as tlb
 from tests import zoo
 from tests.checks import hook_count
-from transformer_lens_bigram.model import shortcuts
+from transformer_lens_bigram.model.fast import shortcuts
 
 TEXTS = ["the cat jumps over York.", "New", "A yak's high, lazy dogs", "the fox", "New York 12345"]
 

@@ -10,7 +10,7 @@ from tests import zoo
 from tests.checks import EVERY_TOKEN, assert_close
 from tests.oracle import Oracle
 from transformer_lens_bigram.model.attention import projection
-from transformer_lens_bigram.model.vocabulary import Vocabulary, vocabulary_of
+from transformer_lens_bigram.model.tokens.vocabulary import Vocabulary, vocabulary_of
 
 
 def test_next_words_and_targets(shared_model, oracle):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import transformer_lens_bigram as tlb
-from transformer_lens_bigram.bigram import sweep
+from transformer_lens_bigram.bigram.evaluation import sweep
 from transformer_lens_bigram.cli import paths
 from transformer_lens_bigram.cli.main import build_parser, main
 

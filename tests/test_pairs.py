@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import transformer_lens_bigram as tlb
 from transformer_lens_bigram.cli.main import main
-from transformer_lens_bigram.corpus.pairs import as_pairs
+from transformer_lens_bigram.treebank.pairs.reading import as_pairs
 
 pytestmark = pytest.mark.one_lens
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import transformer_lens_bigram as tlb
 from experiments.probing.__main__ import main as run_study
 from transformer_lens_bigram.cli.main import main
-from transformer_lens_bigram.corpus.parsing import job, parser
-from transformer_lens_bigram.corpus.parsing.splitting import Splitter
+from transformer_lens_bigram.treebank.parsing import job, parser
+from transformer_lens_bigram.treebank.parsing.splitting import Splitter
 
 spacy = pytest.importorskip("spacy")
 pytestmark = pytest.mark.one_lens

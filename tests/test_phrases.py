@@ -16,9 +16,9 @@ from tests import corpus_oracle, zoo
 from tests.checks import EVERY_TOKEN, assert_close
 from transformer_lens_bigram.cli.main import main
 from transformer_lens_bigram.corpus.ngrams import phrase_followers
-from transformer_lens_bigram.model import shortcuts
-from transformer_lens_bigram.model.continuation import continuing
-from transformer_lens_bigram.model.vocabulary import Vocabulary
+from transformer_lens_bigram.model.fast import shortcuts
+from transformer_lens_bigram.model.fast.prefixes import continuing
+from transformer_lens_bigram.model.tokens.vocabulary import Vocabulary
 
 LINES = [*corpus_oracle.sample_lines(), *["the cats cat", "New cats."] * 9]
 PAIRS, WORDS = [(5, 17), (280, 3), (5, 99)], [44, 201, 270, 12]

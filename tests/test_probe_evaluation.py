@@ -12,9 +12,13 @@ from scipy.stats import bootstrap, spearmanr
 
 import transformer_lens_bigram as tlb
 from tests import tree_oracle, zoo
-from transformer_lens_bigram.probing.layers import expected_layer
-from transformer_lens_bigram.probing.structures import gold_arcs
-from transformer_lens_bigram.probing.trees import spanning_trees, tree_depths, tree_distances
+from transformer_lens_bigram.probing.analysis.arcs import gold_arcs
+from transformer_lens_bigram.probing.analysis.expected_layer import expected_layer
+from transformer_lens_bigram.probing.analysis.trees import (
+    spanning_trees,
+    tree_depths,
+    tree_distances,
+)
 
 pytestmark = pytest.mark.one_lens
 

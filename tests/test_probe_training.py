@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 import transformer_lens_bigram as tlb
 from tests import tree_oracle, zoo
-from transformer_lens_bigram.probing import checkpoints, recipes
-from transformer_lens_bigram.probing.batches import Examples, packed
-from transformer_lens_bigram.probing.objective import Objective
-from transformer_lens_bigram.probing.trainer import Trainer
+from transformer_lens_bigram.probing.probes import recipe, resuming
+from transformer_lens_bigram.probing.probes.batches import Examples, packed
+from transformer_lens_bigram.probing.probes.distance_gradient import Objective
+from transformer_lens_bigram.probing.probes.trainer import Trainer
 
 pytestmark = pytest.mark.one_lens
 
@@ -62,7 +62,7 @@ def test_the_loss_and_its_gradients(bert, treebanks, target):
 def test_the_paper_recipe_is_adam_on_the_papers_equations(bert, treebanks):
     train, dev = (tlb.word_states(bert, part) for part in treebanks[:2])
     examples = [Examples(part, "distance", CPU, "test") for part in (train, dev)]
-    trainer = Trainer(*examples, recipes.RECIPES["paper"], seed=3, layers=[1, 2], cumulative=True)
+    trainer = Trainer(*examples, recipe.RECIPES["paper"], seed=3, layers=[1, 2], cumulative=True)
     start = trainer.state["live.mix"][1]
     b, a, gamma = (
         t.clone().requires_grad_()
@@ -95,7 +95,7 @@ def test_the_paper_recipe_is_adam_on_the_papers_equations(bert, treebanks):
 def test_the_paper_recipe_slows_stops_and_keeps_the_best(bert, treebanks, monkeypatch):
     examples = Examples(tlb.word_states(bert, treebanks[1]), "distance", CPU, "test")
     trainer = Trainer(
-        examples, examples, recipes.RECIPES["paper"], seed=1, layers=[0, 1], cumulative=True
+        examples, examples, recipe.RECIPES["paper"], seed=1, layers=[0, 1], cumulative=True
     )
     scripts = [[3, 2, 2.5, 1.99995, 2.1, 2.1, 2.1], [10 - epoch / 10 for epoch in range(40)]]
     rates, projections = [], []
@@ -143,11 +143,11 @@ def test_the_fast_recipe_ignores_the_scale_of_a_layer(folder_of, treebanks):
 @pytest.mark.parametrize("recipe", ["fast", "paper"])
 def test_a_stopped_run_goes_on_to_the_same_result(bert, treebanks, tmp_path, monkeypatch, recipe):
     monkeypatch.setitem(
-        recipes.RECIPES,
+        recipe.RECIPES,
         recipe,
-        dataclasses.replace(recipes.RECIPES[recipe], most_epochs=5),
+        dataclasses.replace(recipe.RECIPES[recipe], most_epochs=5),
     )
-    monkeypatch.setattr(checkpoints, "_SECONDS_BETWEEN", 0)
+    monkeypatch.setattr(resuming, "_SECONDS_BETWEEN", 0)
     options = {"seeds": [1, 2], "recipe": recipe}
     unbroken, steps, step = tlb.train_probes(bert, *treebanks[:2], **options), [], Trainer._step
 

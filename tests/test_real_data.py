@@ -13,7 +13,7 @@ from experiments import train_small
 from experiments.__main__ import MODULES
 from experiments.__main__ import main as run_experiments
 from tests import zoo
-from transformer_lens_bigram.corpus.text import Reader
+from transformer_lens_bigram.corpus.text import TextReader
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT.parent / "shared" / "data"
@@ -59,7 +59,7 @@ def test_gpt2_on_wikipedia():
     ],
 )
 def test_markup_is_recognised(file, start, marks):
-    text = "\n".join(line for block in Reader().blocks([DATA / file]) for line in block)
+    text = "\n".join(line for block in TextReader().blocks([DATA / file]) for line in block)
     assert text.startswith(start)
     assert not [mark for mark in marks if mark in text]
 

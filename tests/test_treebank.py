@@ -11,8 +11,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 import transformer_lens_bigram as tlb
-from transformer_lens_bigram.corpus.sentence import as_sentences
-from transformer_lens_bigram.probing.trees import tree_distances
+from transformer_lens_bigram.probing.analysis.trees import tree_distances
+from transformer_lens_bigram.treebank.sentence import as_sentences
 
 pytestmark = pytest.mark.one_lens
 

@@ -10,7 +10,7 @@ import transformer_lens_bigram as tlb
 from tests import tree_oracle, zoo
 from tests.checks import hook_count
 from tests.tree_oracle import assert_close_in_16_bits
-from transformer_lens_bigram.probing.parts import Part
+from transformer_lens_bigram.probing.states.cache_files import CacheFile
 
 KILN = tlb.Sentence(
     ["The", "kiln", "'s", "10 000", "tiles", "cracked", "."],
@@ -33,13 +33,13 @@ def assert_as_hugging_face(model, source, sentences=SENTENCES, relative=1e-3, **
 @pytest.fixture
 def extracted(monkeypatch):
     """The sentences that went through the model."""
-    seen, original = [], Part.extract
+    seen, original = [], CacheFile.extract
 
     def counting(part, *rest):
         seen.extend(part.tokens)
         return original(part, *rest)
 
-    monkeypatch.setattr(Part, "extract", counting)
+    monkeypatch.setattr(CacheFile, "extract", counting)
     return seen
 
 

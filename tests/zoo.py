@@ -14,7 +14,9 @@ from sentencepiece import sentencepiece_model_pb2
 from tokenizers import ByteLevelBPETokenizer
 
 LENS = tuple(int(part) for part in version("transformer_lens").split(".")[:2])
-CLASSES = ["hooked"] * (LENS < (4, 0)) + ["bridge"] * (LENS >= (3, 9))
+CLASSES = [
+    kind for kind, there in {"hooked": LENS < (4, 0), "bridge": LENS >= (3, 9)}.items() if there
+]
 STEPS = ("fold_ln", "center_writing_weights", "center_unembed", "fold_value_biases")
 RAW = dict.fromkeys(STEPS, False)
 COMBINATIONS = [

@@ -35,6 +35,6 @@ class Result(ABC):
 
     @staticmethod
     def _dots(table: "pd.DataFrame", path: Any, **columns: Any) -> "Figure":
-        from transformer_lens_bigram.report.dot_chart import draw
+        from transformer_lens_bigram.report.figures.dot_chart import draw
 
         return draw(table, path, **columns)

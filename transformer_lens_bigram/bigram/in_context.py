@@ -10,11 +10,11 @@ from torch import Tensor
 from transformer_lens_bigram.errors import InputError, require_count
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
-from transformer_lens_bigram.model.continuation import continuing
 from transformer_lens_bigram.model.devices import rows_that_fit
-from transformer_lens_bigram.model.ranking import log_probabilities
-from transformer_lens_bigram.model.slicing import slices_of
-from transformer_lens_bigram.model.vocabulary import UNSPACED, vocabulary_of
+from transformer_lens_bigram.model.fast.prefixes import empty_prefix
+from transformer_lens_bigram.model.fast.ranking import log_probabilities
+from transformer_lens_bigram.model.fast.slicing import slices_of
+from transformer_lens_bigram.model.tokens.vocabulary import UNSPACED, vocabulary_of
 
 _ANOTHER_TEMPLATE = 'Give --template (template=), such as "{}".'
 
@@ -96,19 +96,17 @@ def _scores(
     needed = torch.zeros(len(firsts), len(candidates)).index_add_(0, first_of, wanted.float()) > 0
     used, scores = needed.any(0).nonzero()[:, 0], torch.zeros(wanted.shape)
 
-    with continuing(model, int(needed.sum()) + len(used) * (1 + between.numel())) as start:
-        stem = start.then(before)
-        for block in (used[part] for part in slices_of(len(used), most)):
-            placed = torch.column_stack(
-                [candidates[block].to(device), between.expand(len(block), -1)]
-            )
-            contexts = stem[torch.zeros_like(block)].then(placed)
-            found = torch.zeros(len(firsts), len(block), targets.shape[1], device=device)
-            groups, places = needed[:, block].nonzero().T
-            for part in slices_of(len(groups), most):
-                _, logits = contexts[places[part]].predict(firsts[groups[part]].to(device))
-                log_probs = found.new_empty(len(logits), targets.shape[1])
-                log_probabilities(logits, log_probs, targets[groups[part]].to(logits.device))
-                found[groups[part], places[part]] = log_probs
-            scores[:, block] = found.cpu()[first_of, :, slot]
+    start = empty_prefix(model, int(needed.sum()) + len(used) * (1 + between.numel()))
+    stem = start.then(before)
+    for block in (used[part] for part in slices_of(len(used), most)):
+        placed = torch.column_stack([candidates[block].to(device), between.expand(len(block), -1)])
+        contexts = stem[torch.zeros_like(block)].then(placed)
+        found = torch.zeros(len(firsts), len(block), targets.shape[1], device=device)
+        groups, places = needed[:, block].nonzero().T
+        for part in slices_of(len(groups), most):
+            _, logits = contexts[places[part]].predict(firsts[groups[part]].to(device))
+            log_probs = found.new_empty(len(logits), targets.shape[1])
+            log_probabilities(logits, log_probs, targets[groups[part]].to(logits.device))
+            found[groups[part], places[part]] = log_probs
+        scores[:, block] = found.cpu()[first_of, :, slot]
     return scores

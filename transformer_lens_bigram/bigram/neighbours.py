@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from transformer_lens_bigram.bigram.context import (
+from transformer_lens_bigram.bigram.context_words import (
     IN_CONTEXT,
     Method,
     candidate_ids,
@@ -24,7 +24,7 @@ from transformer_lens_bigram.errors import InputError, require_count
 from transformer_lens_bigram.heads.patterns import Pattern, pattern_name
 from transformer_lens_bigram.model.anatomy import Model, require_decoder
 from transformer_lens_bigram.model.borrowing import borrows_model
-from transformer_lens_bigram.model.vocabulary import UNSPACED, Token, Tokens, vocabulary_of
+from transformer_lens_bigram.model.tokens.vocabulary import UNSPACED, Token, Tokens, vocabulary_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,6 +1,5 @@
 """The words that a model expects after one token."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,17 +10,17 @@ from torch import Tensor
 
 from transformer_lens_bigram.bigram.ranked import Ranked
 from transformer_lens_bigram.errors import require_count
+from transformer_lens_bigram.heads.lone_tokens import run_lone_tokens
 from transformer_lens_bigram.heads.patterns import Pattern, pattern_name
-from transformer_lens_bigram.heads.runner import run_lone_tokens
 from transformer_lens_bigram.model.anatomy import Model, device_of, dtype_of, require_decoder
 from transformer_lens_bigram.model.borrowing import borrows_model
-from transformer_lens_bigram.model.checkpoint import Checkpoint
-from transformer_lens_bigram.model.ranking import (
+from transformer_lens_bigram.model.fast.ranking import (
     log_probabilities,
     score_dtype,
     top_log_probabilities,
 )
-from transformer_lens_bigram.model.vocabulary import Tokens, vocabulary_of
+from transformer_lens_bigram.model.processed.twin import Checkpoint
+from transformer_lens_bigram.model.tokens.vocabulary import Tokens, vocabulary_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,30 +70,12 @@ def next_words(
     require_count("k", k)
     vocabulary = vocabulary_of(model)
     ids, k = vocabulary.ids_of(queries), min(k, vocabulary.size)
-    found = best_followers(
-        model, ids, pattern, k, depth=depth, batch_size=batch_size, checkpoint=checkpoint
-    )
-    return NextWords(ids, *found, pattern_name(pattern), vocabulary.texts)
-
-
-@borrows_model
-def best_followers(
-    model: Model,
-    ids: Int[Tensor, " query"],
-    pattern: Pattern,
-    k: int,
-    after_batch: Callable[[int], object] = int,
-    **options: Any,
-) -> tuple[Int[Tensor, "query k"], Float[Tensor, "query k"]]:
     token_ids = torch.empty(len(ids), k, dtype=torch.long)
     log_probs = torch.empty(len(ids), k, dtype=score_dtype(dtype_of(model)))
-
-    def keep_top(rows: slice, logits: Tensor) -> None:
+    options: dict[str, Any] = {"depth": depth, "batch_size": batch_size, "checkpoint": checkpoint}
+    for rows, logits in run_lone_tokens(model, ids, pattern, **options):
         log_probs[rows], token_ids[rows] = top_log_probabilities(logits, k)
-        after_batch(len(logits))
-
-    run_lone_tokens(model, ids, pattern, keep_top, **options)
-    return token_ids, log_probs
+    return NextWords(ids, token_ids, log_probs, pattern_name(pattern), vocabulary.texts)
 
 
 @borrows_model
@@ -120,11 +101,7 @@ def next_log_probs(
     filled = vocabulary.size if columns is None else width
     result = torch.empty(len(ids), width, dtype=score_dtype(dtype_of(model)), device=device)
     result[:, filled:] = -torch.inf
-
-    def keep(rows: slice, logits: Tensor) -> None:
+    options: dict[str, Any] = {"depth": depth, "batch_size": batch_size, "checkpoint": checkpoint}
+    for rows, logits in run_lone_tokens(model, ids, pattern, **options):
         log_probabilities(logits.to(device), result[rows, :filled], columns)
-
-    run_lone_tokens(
-        model, ids, pattern, keep, depth=depth, batch_size=batch_size, checkpoint=checkpoint
-    )
     return result

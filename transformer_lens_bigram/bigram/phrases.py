@@ -1,7 +1,6 @@
 """The words that a model expects after several tokens."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -11,17 +10,19 @@ from torch import Tensor, nn
 
 from transformer_lens_bigram.bigram.next_words import NextWords
 from transformer_lens_bigram.errors import InputError, require_count
-from transformer_lens_bigram.heads.hooks import attach
-from transformer_lens_bigram.heads.patterns import Pattern, pattern_name
+from transformer_lens_bigram.heads.patterns import Pattern, intervene, pattern_name, resolve
+from transformer_lens_bigram.heads.support import prepare
+from transformer_lens_bigram.heads.weighting import taps_for
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
-from transformer_lens_bigram.model.checkpoint import Checkpoint, name_checkpoint
 from transformer_lens_bigram.model.devices import text_tokens
-from transformer_lens_bigram.model.ranking import score_dtype, top_log_probabilities
-from transformer_lens_bigram.model.readout import reading_out
-from transformer_lens_bigram.model.slicing import runs_of
-from transformer_lens_bigram.model.vocabulary import Tokens, text_of, vocabulary_of
+from transformer_lens_bigram.model.fast.ranking import score_dtype, top_log_probabilities
+from transformer_lens_bigram.model.fast.readout import TextBatch, flat_places, text_engine
+from transformer_lens_bigram.model.fast.slicing import runs_of
+from transformer_lens_bigram.model.processed.twin import Checkpoint, name_checkpoint
+from transformer_lens_bigram.model.taps import Tap
+from transformer_lens_bigram.model.tokens.vocabulary import Tokens, text_of, vocabulary_of
 
 UNTOUCHED = "untouched"
 
@@ -67,11 +68,8 @@ def phrase_words(
     k = min(k, vocabulary.size)
     token_ids = torch.empty(len(rows), k, dtype=torch.long)
     log_probs = torch.empty(len(rows), k, dtype=score_dtype(anatomy.dtype_of(model)))
-
-    def keep_top(places: list[int], logits: Tensor) -> None:
+    for places, logits in run_phrases(model, rows, pattern, batch_size):
         log_probs[places], token_ids[places] = (t.cpu() for t in top_log_probabilities(logits, k))
-
-    run_phrases(model, rows, pattern, keep_top, batch_size)
     last = torch.tensor([row[-1] for row in rows], dtype=torch.long)
     name = UNTOUCHED if pattern is None else pattern_name(pattern)
     return PhraseWords(last, token_ids, log_probs, name, vocabulary.texts, rows)
@@ -81,10 +79,9 @@ def run_phrases(
     model: Model,
     phrases: Sequence[Sequence[int]],
     pattern: Pattern | None,
-    consume: Callable[[list[int], Float[Tensor, "phrase vocabulary"]], None],
     batch_size: int | None,
-) -> None:
-    """Hand `consume` some phrases' places and the logits after them, shortest phrases first."""
+) -> Iterator[tuple[list[int], Float[Tensor, "phrase vocabulary"]]]:
+    """Yield some phrases' places and the logits after them, shortest phrases first."""
     first, device = vocabulary_of(model).special.opening, anatomy.device_of(model)
     most = model.cfg.n_ctx - len(first)
     if stray := [place for place, ids in enumerate(phrases, 1) if not 0 < len(ids) <= most]:
@@ -93,10 +90,21 @@ def run_phrases(
     lengths = [len(first) + len(phrases[place]) for place in order]
     if batch_size is not None:
         require_count("batch_size", batch_size)
-    weighted = nullcontext() if pattern is None else attach(model, pattern, context="keep")
-    with weighted, reading_out(model, sum(lengths)) as logits_at:
-        for run in runs_of(lengths, batch_size or text_tokens(model, logits=True), padding=128):
-            rows = [torch.tensor([*first, *phrases[place]]) for place in order[run]]
-            tokens = nn.utils.rnn.pad_sequence(rows, batch_first=True)
-            ends = torch.arange(1, tokens.shape[1] + 1) == torch.tensor(lengths[run])[:, None]
-            consume(order[run], logits_at(tokens.to(device), lengths[run], ends))
+    function = None if pattern is None else resolve(pattern)
+    unfolding = [] if pattern is None else prepare(model, None)
+
+    @torch.no_grad()
+    def taps_on(tokens: Tensor) -> list[Tap]:
+        if function is None:
+            return []
+        asked = intervene(model, function, tokens.flatten(), None)
+        return unfolding + taps_for(model, asked, keep_context=True)
+
+    engine = text_engine(model, sum(lengths), tapped=pattern is not None)
+    for run in runs_of(lengths, batch_size or text_tokens(model, logits=True), padding=128):
+        rows = [torch.tensor([*first, *phrases[place]]) for place in order[run]]
+        tokens = nn.utils.rnn.pad_sequence(rows, batch_first=True).to(device)
+        ends = torch.arange(1, tokens.shape[1] + 1) == torch.tensor(lengths[run])[:, None]
+        places, taps = flat_places(ends, device), taps_on(tokens)
+        batch = TextBatch(tokens=tokens, lengths=lengths[run], places=places, taps=taps)
+        yield order[run], engine(batch)

@@ -69,7 +69,7 @@ class Ranked(Result):
         whole = lines and max(self.token_ids.shape) <= _SHOWN
         size = "" if whole else "{} queries, {} tokens each".format(*self.token_ids.shape)
         notes = "; ".join(filter(None, [self._footer(), size]))
-        return "\n".join(lines + [f"({notes})"] * bool(notes))
+        return "\n".join([*lines, f"({notes})"] if notes else lines)
 
     def _shown(self) -> tuple[pd.DataFrame, Sequence[str]]:
         ranks = pd.DataFrame(np.array(self.texts, object)[self.token_ids[:, :_SHOWN].numpy()])

@@ -11,12 +11,12 @@ from transformer_lens_bigram.errors import InputError, require_count, require_se
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
-from transformer_lens_bigram.model.continuation import continuing
 from transformer_lens_bigram.model.devices import rows_that_fit
-from transformer_lens_bigram.model.ranking import require_finite
-from transformer_lens_bigram.model.slicing import slices_of
-from transformer_lens_bigram.model.vocabulary import vocabulary_of
-from transformer_lens_bigram.model.workspace import in_row_blocks
+from transformer_lens_bigram.model.fast.memory import in_row_blocks
+from transformer_lens_bigram.model.fast.prefixes import empty_prefix
+from transformer_lens_bigram.model.fast.ranking import require_finite
+from transformer_lens_bigram.model.fast.slicing import slices_of
+from transformer_lens_bigram.model.tokens.vocabulary import vocabulary_of
 from transformer_lens_bigram.progress import progress_bar
 
 DRAWS = 256  # followers counted at each place, since the whole prediction is there to be had
@@ -49,7 +49,8 @@ def sample_counts(
     )
     bar = progress_bar(progress, total=rows * length, desc="Sampling")
     # A step of a few rows costs as much as one of sixteen, since it must still read the weights.
-    with bar, continuing(model, max(rows, 16) * length, room=length) as start:
+    start = empty_prefix(model, max(rows, 16) * length, room=length)
+    with bar:
         for batch in slices_of(rows, fitting):
             count = batch.stop - batch.start
             so_far = start[torch.zeros(count, dtype=torch.long)]

@@ -13,8 +13,8 @@ from transformer_lens_bigram.bigram.in_context import frames_for
 from transformer_lens_bigram.bigram.phrases import run_phrases
 from transformer_lens_bigram.errors import require_count
 from transformer_lens_bigram.model.anatomy import Model
-from transformer_lens_bigram.model.ranking import log_probabilities
-from transformer_lens_bigram.model.vocabulary import vocabulary_of
+from transformer_lens_bigram.model.fast.ranking import log_probabilities
+from transformer_lens_bigram.model.tokens.vocabulary import vocabulary_of
 
 _FEWEST, _MOST, _SHARE = 200, 1000, 0.2
 
@@ -29,13 +29,10 @@ def raised_by(
 ) -> Guesses:
     """How much likelier each candidate is after each text than after its baseline, in nats."""
     table = torch.empty(2 * len(texts), len(candidates))
-
-    def keep(places: list[int], logits: Tensor) -> None:
+    for places, logits in run_phrases(model, [*texts, *baselines], None, None):
         found = torch.empty(len(places), len(candidates))
         log_probabilities(logits, found, candidates.to(logits.device))
         table[places] = found
-
-    run_phrases(model, [*texts, *baselines], None, keep, None)
     return table[: len(texts)] - table[len(texts) :]
 
 

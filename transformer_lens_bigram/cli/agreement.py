@@ -10,10 +10,10 @@ import transformer_lens_bigram as tlb
 from transformer_lens_bigram.cli import options, output
 from transformer_lens_bigram.cli.paths import Input, OutputFolder, Results
 from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.report.kinds import AGREEMENT
+from transformer_lens_bigram.report.runs.kinds import AGREEMENT
 
 if TYPE_CHECKING:
-    from transformer_lens_bigram.corpus.pairs import MinimalPair
+    from transformer_lens_bigram.treebank.pairs.reading import MinimalPair
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def register(commands: Any) -> None:
 
 
 def _pairs(args: argparse.Namespace, probes: "tlb.Probes | None") -> list["MinimalPair"]:
-    from transformer_lens_bigram.probing.agreement.evaluate import scheme_for
+    from transformer_lens_bigram.probing.behaviour.agreement import scheme_for
 
     generating = options.given(args, _GENERATING)
     if not args.pairs:
@@ -80,8 +80,8 @@ def _pairs(args: argparse.Namespace, probes: "tlb.Probes | None") -> list["Minim
 
 
 def _agreement(args: argparse.Namespace) -> None:
-    from transformer_lens_bigram.probing.agreement.evaluate import provenance
-    from transformer_lens_bigram.report import agreement_run
+    from transformer_lens_bigram.probing.behaviour.agreement import provenance
+    from transformer_lens_bigram.report.runs import agreement as agreement_run
     from transformer_lens_bigram.report.tables import render_first
 
     probes = None if args.probes is None else tlb.load_probes(args.probes)

@@ -62,8 +62,8 @@ def _add_method(parser: argparse.ArgumentParser) -> None:
 
 def _inputs(args: argparse.Namespace) -> tuple[Any, list[int], Any, "tlb.BigramCounts | None"]:
     """The model, the words' ids, the candidates, and the counts that they came from."""
-    from transformer_lens_bigram.corpus.words import WordForms
-    from transformer_lens_bigram.model.vocabulary import vocabulary_of
+    from transformer_lens_bigram.model.tokens.vocabulary import vocabulary_of
+    from transformer_lens_bigram.model.tokens.words import WordForms
 
     lexicon, model = corpus_options.lexicon(args), options.load_model(args)
     ids = options.token_ids(model, args.words, args)

@@ -6,7 +6,7 @@ from typing import Any
 
 from transformer_lens_bigram.cli import corpus_options, options, output
 from transformer_lens_bigram.cli.paths import Definition, Input, OutputFolder
-from transformer_lens_bigram.report.kinds import EVALUATION_TABLES, EVALUATIONS
+from transformer_lens_bigram.report.runs.kinds import EVALUATION_TABLES, EVALUATIONS
 from transformer_lens_bigram.storage.naming import folders_for
 
 _TASK_OF = {table: task for task, tables in EVALUATION_TABLES.items() for table in tables}
@@ -61,7 +61,7 @@ def register(commands: Any) -> None:
 
 
 def _evaluate(args: argparse.Namespace) -> None:
-    from transformer_lens_bigram.bigram.sweep import EvaluationPlan, evaluations
+    from transformer_lens_bigram.bigram.evaluation.sweep import EvaluationPlan, evaluations
 
     task, models = _TASK_OF[args.table], options.model_sources(args)
     tasks, required = (list(EVALUATIONS), ["next", task]) if args.save else ([task], [task])
@@ -88,6 +88,6 @@ def _evaluate(args: argparse.Namespace) -> None:
 
 
 def _save(out: Any, result: Any) -> None:
-    from transformer_lens_bigram.report.bigram_runs import save_evaluation  # matplotlib is slow
+    from transformer_lens_bigram.report.runs.bigram import save_evaluation
 
     save_evaluation(out, result)

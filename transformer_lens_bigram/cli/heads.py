@@ -7,7 +7,7 @@ from typing import Any
 import transformer_lens_bigram as tlb
 from transformer_lens_bigram.cli import corpus_options, options, output
 from transformer_lens_bigram.cli.paths import Definition, OutputFile, OutputFolder
-from transformer_lens_bigram.report.kinds import HEAD_MAP
+from transformer_lens_bigram.report.runs.kinds import HEAD_MAP
 from transformer_lens_bigram.storage.folder import RunFolder
 
 
@@ -36,8 +36,8 @@ def register(commands: Any) -> None:
 
 
 def _heads(args: argparse.Namespace) -> None:
-    from transformer_lens_bigram.report.bigram_runs import save_head_map
-    from transformer_lens_bigram.report.drawing import figure_format
+    from transformer_lens_bigram.report.figures.drawing import figure_format
+    from transformer_lens_bigram.report.runs.bigram import save_head_map
 
     if args.plot:
         figure_format(args.plot)
@@ -51,7 +51,7 @@ def _heads(args: argparse.Namespace) -> None:
 
 
 def _head_map(args: argparse.Namespace, out: RunFolder | None) -> "tlb.HeadMap":
-    from transformer_lens_bigram.bigram.evaluation import identity
+    from transformer_lens_bigram.bigram.evaluation.result import run_identity
     from transformer_lens_bigram.heads.patterns import resolve
 
     resolve(args.pattern or "fl")
@@ -59,7 +59,7 @@ def _head_map(args: argparse.Namespace, out: RunFolder | None) -> "tlb.HeadMap":
     lexicon, model = corpus_options.lexicon(args), options.load_model(args)
     counts = corpus_options.counts_or_samples(model, args)
     if out and out.before:
-        out.held.require(identity(model, counts, lexicon))
+        out.held.require(run_identity(model, counts, lexicon))
     if not (fitted or args.no_fit):  # only its weights are shown, so nothing need be held out
         fitted = tlb.fit_pattern(model, counts, [], seed=args.seed, progress=True)
     settings = options.given(args, ["pattern", "n_queries", "top_n", "seed", "batch_size"])

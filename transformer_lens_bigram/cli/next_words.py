@@ -33,7 +33,7 @@ def register(commands: Any) -> None:
 
 
 def _next(args: argparse.Namespace) -> None:
-    from transformer_lens_bigram.model.vocabulary import as_in_running_text
+    from transformer_lens_bigram.model.tokens.vocabulary import as_in_running_text
 
     if args.phrases and (args.ids or args.depth):
         raise InputError("--phrases reads text through every block. Leave out --ids and --depth.")

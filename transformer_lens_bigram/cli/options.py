@@ -111,7 +111,7 @@ def add_words(parser: argparse.ArgumentParser, name: str, *, help: str) -> None:
 
 
 def token_ids(model: "Model", words: list[str], args: argparse.Namespace) -> list[int]:
-    from transformer_lens_bigram.model.vocabulary import vocabulary_of
+    from transformer_lens_bigram.model.tokens.vocabulary import vocabulary_of
 
     vocabulary = vocabulary_of(model)
     if args.ids:
@@ -123,7 +123,7 @@ def token_ids(model: "Model", words: list[str], args: argparse.Namespace) -> lis
     try:
         return [vocabulary.id_of_word(word) for word in words]
     except InputError as error:
-        more = "; for several tokens, --phrases" * ("phrases" in args)
+        more = "; for several tokens, --phrases" if "phrases" in args else ""
         raise InputError(f"{error} For a part of a word, use --exact{more}.") from error
 
 

@@ -39,8 +39,8 @@ def check_outputs(args: argparse.Namespace) -> None:
     files, folders = list(_given(args, OutputFile)), list(_given(args, OutputFolder))
     if not (files or folders):
         return
-    from transformer_lens_bigram.corpus.outputs import require_apart
-    from transformer_lens_bigram.report.kinds import EVERY_NAME
+    from transformer_lens_bigram.report.runs.kinds import EVERY_NAME
+    from transformer_lens_bigram.storage.outputs import require_apart
 
     for file in files:
         check_writable(file)

@@ -8,7 +8,7 @@ from typing import Any
 
 from transformer_lens_bigram.cli import options, output, treebank_options
 from transformer_lens_bigram.cli.paths import Input, OutputFolder
-from transformer_lens_bigram.report.kinds import PROBING
+from transformer_lens_bigram.report.runs.kinds import PROBING
 from transformer_lens_bigram.storage.naming import folders_for
 
 SPLITS = ("train", "dev", "test")
@@ -68,11 +68,11 @@ def register(commands: Any) -> None:
 
 
 def _probe(args: argparse.Namespace) -> None:
-    from transformer_lens_bigram.corpus.sentence import treebank_hash
+    from transformer_lens_bigram.probing.probes.training import settings_of
     from transformer_lens_bigram.probing.sweep import ProbePlan, probe_runs
-    from transformer_lens_bigram.probing.training import settings_of
-    from transformer_lens_bigram.report import probe_run
+    from transformer_lens_bigram.report.runs import probing as probe_run
     from transformer_lens_bigram.report.tables import render_first
+    from transformer_lens_bigram.treebank.sentence import treebank_hash
 
     models, sources = options.model_sources(args), {split: getattr(args, split) for split in SPLITS}
     treebanks = [treebank_options.read(files, args) for files in sources.values()]

@@ -8,7 +8,7 @@ import transformer_lens_bigram as tlb
 from transformer_lens_bigram.cli.paths import OutputFolder
 
 if TYPE_CHECKING:
-    from transformer_lens_bigram.corpus.sentence import Sentence
+    from transformer_lens_bigram.treebank.sentence import Sentence
 
 TREEBANK_HELP = "CoNLL-U or CoNLL-X files, or a name such as ud:English-EWT:{}"
 

@@ -11,7 +11,7 @@ from scipy import sparse
 from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.corpus.encoding import LINE_END, Encoder
 from transformer_lens_bigram.corpus.repeats import require_distinct
-from transformer_lens_bigram.corpus.text import Reader
+from transformer_lens_bigram.corpus.text import TextReader
 from transformer_lens_bigram.corpus.token_file import TokenFile
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.jobs.cluster import Cluster
@@ -26,7 +26,7 @@ Progress = Callable[[int], object]
 
 @dataclass(frozen=True)
 class CountJob:
-    reader: Reader
+    reader: TextReader
     encoder: Encoder
     blank: BigramCounts  # which has the vocabulary and the settings
     special_ids: list[int]

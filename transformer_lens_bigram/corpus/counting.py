@@ -14,7 +14,7 @@ from transformer_lens_bigram.corpus.count_job import CountJob
 from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.corpus.encoding import Encoder
 from transformer_lens_bigram.corpus.segmenting import Segmenter
-from transformer_lens_bigram.corpus.text import Reader, find_sources, report_markup
+from transformer_lens_bigram.corpus.text import TextReader, find_sources, report_markup
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.jobs.cluster import Cluster
 from transformer_lens_bigram.model.anatomy import Model
@@ -50,7 +50,7 @@ def count_bigrams(
     reads a corpus of many files itself, and otherwise tokenises what this process reads.
     """
     names = listed(sources)
-    reader, found = Reader(encoding, column, markup), find_sources(names)
+    reader, found = TextReader(encoding, column, markup), find_sources(names)
     tokenizer = _tokenizer(model)
     encoder = Encoder(tokenizer, lowercase=lowercase, segment=segment)
     blank = BigramCounts(

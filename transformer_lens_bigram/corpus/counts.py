@@ -17,10 +17,10 @@ from scipy import sparse
 
 from transformer_lens_bigram.corpus.repeats import require_disjoint
 from transformer_lens_bigram.corpus.token_file import TokenFile, saving_beside
-from transformer_lens_bigram.corpus.words import WordForms
 from transformer_lens_bigram.errors import InputError, TooLittleError
 from transformer_lens_bigram.model.anatomy import Model, name_of
-from transformer_lens_bigram.model.vocabulary import vocabulary_of
+from transformer_lens_bigram.model.tokens.vocabulary import vocabulary_of
+from transformer_lens_bigram.model.tokens.words import WordForms
 from transformer_lens_bigram.quoting import quote
 from transformer_lens_bigram.result import Result
 from transformer_lens_bigram.storage.atomic import PathLike, absolute, check_writable

@@ -7,10 +7,10 @@ import numpy as np
 from jaxtyping import Int
 
 from transformer_lens_bigram.corpus.segmenting import Segmenter, load_segmenter
-from transformer_lens_bigram.corpus.words import WordForms
 from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.model.cutting import lowered
-from transformer_lens_bigram.model.vocabulary import Vocabulary
+from transformer_lens_bigram.model.tokens.cutting import lowered
+from transformer_lens_bigram.model.tokens.vocabulary import Vocabulary
+from transformer_lens_bigram.model.tokens.words import WordForms
 
 LINE_END = -1
 

@@ -6,7 +6,7 @@ from transformer_lens_bigram.corpus.counting import count_bigrams
 from transformer_lens_bigram.corpus.counts import BigramCounts, is_saved_counts, load_counts
 from transformer_lens_bigram.corpus.text import find_sources
 from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.model.vocabulary import Vocabulary
+from transformer_lens_bigram.model.tokens.vocabulary import Vocabulary
 from transformer_lens_bigram.storage.atomic import Sources
 
 READING = ("encoding", "column", "markup", "lowercase", "segment")

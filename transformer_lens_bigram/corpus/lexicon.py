@@ -8,10 +8,10 @@ from pathlib import Path
 
 import xxhash
 
-from transformer_lens_bigram.corpus import files
-from transformer_lens_bigram.corpus.records import at_line, is_json, json_values, read_lines
 from transformer_lens_bigram.errors import InputError, first_line, missing_extra
 from transformer_lens_bigram.storage.atomic import Sources, listed
+from transformer_lens_bigram.storage.listing import find_files
+from transformer_lens_bigram.storage.records import at_line, is_json, json_values, read_lines
 
 _SYNSET = re.compile(r"\s*\d{8}-[nvars]\s*\t")
 _INDEX_ROW = re.compile(r"\s*(\S+) [nvar] \d+ \d+ ")
@@ -47,8 +47,8 @@ class Lexicon:
         """The same for the same lemmas, whatever files they came from."""
         return xxhash.xxh3_128_hexdigest("\n".join(sorted(self.lemmas)).encode())
 
-    def __contains__(self, word: str) -> bool:
-        return _key(word) in self.lemmas
+    def __contains__(self, word: object) -> bool:
+        return isinstance(word, str) and _key(word) in self.lemmas
 
     def __len__(self) -> int:
         return len(self.lemmas)
@@ -63,7 +63,7 @@ def read_lexicon(source: LexiconSource, *, encoding: str = "utf-8") -> Lexicon:
         return source
     names, words = listed(source), list[str]()
     for name in names:
-        paths = files.find_files(name, _LEXICON_FILE.fullmatch)
+        paths = find_files(name, _LEXICON_FILE.fullmatch)
         if paths:
             words += (word for path in paths for word in _file_words(path, encoding))
         elif _WN_ID.fullmatch(name):

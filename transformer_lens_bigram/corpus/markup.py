@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from transformer_lens_bigram.corpus.files import normalised_lines
+from transformer_lens_bigram.storage.lines import normalised_lines
 
 MARKUPS = ("auto", "none", "wikitext", "wikiextractor", "wrapped")
 

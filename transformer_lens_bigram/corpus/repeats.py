@@ -3,15 +3,24 @@
 import logging
 from collections import Counter
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 import xxhash
 
-from transformer_lens_bigram.corpus.files import named, unreadable
 from transformer_lens_bigram.errors import InputError
+from transformer_lens_bigram.storage.listing import named, unreadable
 
-if TYPE_CHECKING:
-    from transformer_lens_bigram.corpus.counts import BigramCounts
+
+class Counted(Protocol):
+    """What is needed of counts to tell whether they share a text."""
+
+    @property
+    def sources(self) -> list[dict[str, str]]: ...
+    @property
+    def matrix(self) -> Any: ...
+    @property
+    def digest(self) -> str: ...
+
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +74,7 @@ def require_distinct(sources: list[dict[str, str]]) -> None:
         names[content] = source["name"]
 
 
-def require_disjoint(first: "BigramCounts", second: "BigramCounts") -> None:
+def require_disjoint(first: Counted, second: Counted) -> None:
     """Refuse two counts that share a text. Those with no hashes are judged by names and pairs."""
     require_distinct(first.sources + second.sources)
     for old, other in ((first, second), (second, first)):
@@ -74,7 +83,7 @@ def require_disjoint(first: "BigramCounts", second: "BigramCounts") -> None:
             raise _counted_twice(f"Both counts seem to hold {min(unhashed)} or what came with it")
 
 
-def _seem_to_share(old: "BigramCounts", names: set[str], other: "BigramCounts") -> bool:
+def _seem_to_share(old: Counted, names: set[str], other: Counted) -> bool:
     others = {source["name"] for source in other.sources}
     if len(old.sources) > 1 and len(other.sources) > 1 and names & others:
         return True  # their pairs could not show otherwise

@@ -12,9 +12,9 @@ from jaxtyping import Bool, Int
 
 from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.corpus.lexicon import Lexicon, LexiconSource, read_lexicon
-from transformer_lens_bigram.corpus.words import is_letters
 from transformer_lens_bigram.errors import InputError, require_count
-from transformer_lens_bigram.model.unknown import require_mostly_known, unknown_notes
+from transformer_lens_bigram.model.tokens.unknown import require_mostly_known, unknown_notes
+from transformer_lens_bigram.model.tokens.words import is_letters
 from transformer_lens_bigram.result import Result
 from transformer_lens_bigram.storage.atomic import PathLike
 

@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from transformer_lens_bigram.corpus import files, wrapping
+from transformer_lens_bigram.corpus import wrapping
 from transformer_lens_bigram.corpus.markup import (
     MARKUPS,
     detect_markup,
@@ -19,6 +19,14 @@ from transformer_lens_bigram.corpus.markup import (
 from transformer_lens_bigram.corpus.repeats import TextHash, without_copies
 from transformer_lens_bigram.errors import InputError, first_line
 from transformer_lens_bigram.storage.atomic import Sources, listed
+from transformer_lens_bigram.storage.lines import (
+    LONGEST_LINE,
+    line_blocks,
+    normalised_lines,
+    refuse_disguised,
+    too_long,
+)
+from transformer_lens_bigram.storage.listing import distinct_files, named, plain_name
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +45,7 @@ def find_sources(sources: Sources) -> list[Path | str]:
     names = listed(sources)
     data_sets = dict.fromkeys(name for name in names if name.startswith(DATA_SET))
     local = [name for name in names if name not in data_sets]
-    paths = files.distinct_files(local, _CORPUS_FILE.fullmatch, _no_text)
+    paths = distinct_files(local, _CORPUS_FILE.fullmatch, _no_text)
     return [*without_copies(paths), *data_sets]
 
 
@@ -49,7 +57,7 @@ def _no_text(source: str) -> InputError:
 
 
 @dataclass(frozen=True)
-class Reader:
+class TextReader:
     encoding: str = "utf-8"
     column: str = "text"
     markup: str = "auto"
@@ -101,7 +109,7 @@ class Reader:
     def _raw_blocks(self, source: Path | str) -> Iterator[list[str]]:
         if isinstance(source, str):
             return self._split(source, self._data_set(source))
-        name = files.plain_name(source)
+        name = plain_name(source)
         if name.endswith(_NOT_PROSE):
             raise InputError(
                 f"{source} is a table or markup, not prose. Save its text as .txt, or in the "
@@ -115,7 +123,7 @@ class Reader:
 
     def _text(self, path: Path) -> Iterator[list[str]]:
         is_json = None
-        for start, lines in files.line_blocks(path, self.encoding):
+        for start, lines in line_blocks(path, self.encoding):
             if is_json is None and (opening := "\n".join(lines).lstrip()):
                 is_json = _holds_json_lines(path, opening)
             if not is_json:
@@ -136,7 +144,7 @@ class Reader:
             raise InputError(f"{where}: {error.msg}. Write one JSON object on each line.") from None
         self._require_column(where, record if isinstance(record, dict) else [])
         text, found = self._checked(record[self.column], where), self.records[path]
-        if found["markup"] == "auto" and is_from_wikiextractor(record, files.plain_name(path)):
+        if found["markup"] == "auto" and is_from_wikiextractor(record, plain_name(path)):
             found["markup"] = "wikiextractor"
         if text and found["markup"] == "wikiextractor":
             return text.removeprefix(f"{record.get('title')}\n\n")
@@ -147,7 +155,7 @@ class Reader:
         import pyarrow.parquet as pq
 
         try:
-            files.refuse_disguised(path)
+            refuse_disguised(path)
             with pq.ParquetFile(path) as file:
                 self._require_column(str(path), file.schema_arrow.names)
                 for batch in file.iter_batches(_RECORDS, columns=[self.column]):
@@ -195,14 +203,14 @@ class Reader:
                 f"{where}: {self.column!r} holds {type(value).__name__}, not text. "
                 "Name the text's column with --column (column= in Python)."
             )
-        if value and len(value) > files.LONGEST_LINE:
-            raise files.too_long(where)
+        if value and len(value) > LONGEST_LINE:
+            raise too_long(where)
         return value
 
 
 def _holds_json_lines(path: Path, opening: str) -> bool:
     """By its name or its opening, since WikiExtractor's --json output has no ending."""
-    named_so = files.plain_name(path).endswith((".jsonl", ".ndjson", ".json"))
+    named_so = plain_name(path).endswith((".jsonl", ".ndjson", ".json"))
     if _JSON_ARRAY.match(opening) or (named_so and opening.startswith("[")):
         raise InputError(
             f"{path} holds a JSON array, not JSON Lines. Write one object on each line, as "
@@ -218,7 +226,7 @@ def _lines_of(texts: list[str | None]) -> list[str]:
     joined = "".join(f"{text}\n\n" for text in texts if text)
     # JSON can escape half a character, which no tokenizer accepts.
     joined = re.sub("[\ud800-\udfff]", "\ufffd", joined)
-    return files.normalised_lines(joined.replace("\r\n", "\n").replace("\r", "\n"))
+    return normalised_lines(joined.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def report_markup(records: Iterable[dict[str, str]], asked: str) -> None:
@@ -232,4 +240,4 @@ def report_markup(records: Iterable[dict[str, str]], asked: str) -> None:
             if kind == "wrapped"
             else f"Found {kind} markup and took it out"
         )
-        logger.warning("%s, in %s; --markup none would leave it.", done, files.named(sources[kind]))
+        logger.warning("%s, in %s; --markup none would leave it.", done, named(sources[kind]))

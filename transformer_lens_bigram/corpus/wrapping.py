@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from transformer_lens_bigram.corpus import files
-from transformer_lens_bigram.corpus.words import CLOSERS
 from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.model.vocabulary import UNSPACED
+from transformer_lens_bigram.model.tokens.vocabulary import UNSPACED
+from transformer_lens_bigram.model.tokens.words import CLOSERS
+from transformer_lens_bigram.storage.lines import LONGEST_LINE, too_long
 
 _STRETCH_LINES = 2000
 _STRETCH_CHARACTERS = 2**20
@@ -139,8 +139,8 @@ def unwrapped(runs: Iterable[list[str]], source: str) -> Iterator[list[str]]:
                 parts, size = [], 0
             parts.append(line.strip())
             last, size = line, size + len(line)
-            if size > files.LONGEST_LINE:
-                raise files.too_long(f"A paragraph of {source}")
+            if size > LONGEST_LINE:
+                raise too_long(f"A paragraph of {source}")
         yield paragraphs
     yield ["".join(parts)]
 

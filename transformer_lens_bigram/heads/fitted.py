@@ -15,7 +15,7 @@ from torch import Tensor
 from transformer_lens_bigram.heads.intervention import Intervention
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.attention import embeddings
-from transformer_lens_bigram.model.fingerprint import require_same_model, weight_sample
+from transformer_lens_bigram.model.identity import ModelIdentity, identify, weight_sample
 from transformer_lens_bigram.result import Result
 from transformer_lens_bigram.storage.atomic import PathLike
 from transformer_lens_bigram.storage.header import Format
@@ -55,7 +55,7 @@ class FittedPattern(Result):
     weights: Weights
     token_ids: Int[Tensor, " token"]
     settings: dict[str, Any]
-    model: dict[str, Any]
+    model: ModelIdentity
     _accepted: WeakKeyDictionary[Model, Tensor] = field(
         default_factory=WeakKeyDictionary, init=False
     )
@@ -86,8 +86,13 @@ class FittedPattern(Result):
         """Again whenever the weights change, but not at every pass that `attach` asks about."""
         sample, accepted = weight_sample(model), self._accepted.get(model)
         if accepted is None or not torch.equal(sample, accepted):
-            require_same_model(self.model, model, what)
+            self.model.require_same_outputs(identify(model, hashed=False), what)
             self._accepted[model] = sample
+
+    def for_model(self, model: Model) -> "FittedPattern":
+        """The same pattern for another model of the same sizes, such as an ablated one."""
+        self.model.require_same_sizes(other := identify(model), "This pattern")
+        return replace(self, model=other, settings={"trained_on": self.model.name} | self.settings)
 
     def to_dataframe(self) -> pd.DataFrame:
         """A row for each block: a typical token's weights, and their mean over the heads."""
@@ -98,15 +103,15 @@ class FittedPattern(Result):
 
     def plot(self, path: PathLike | None = None) -> "Figure":
         """A heat map of those weights."""
-        from transformer_lens_bigram.report.heat_maps import draw
+        from transformer_lens_bigram.report.figures.heat_maps import draw
 
         grids = {"Weight for a typical token": self.weights.typical.numpy()}
-        return draw(grids, f"{Path(self.model['name']).name}, {self}", path)
+        return draw(grids, f"{Path(self.model.name).name}, {self}", path)
 
     def save(self, path: PathLike) -> None:
         require_replaceable(path, FORMAT)
         tensors = self.weights._asdict() | {"token_ids": self.token_ids}
-        save_tensors(path, FORMAT, tensors, settings=self.settings, model=self.model)
+        save_tensors(path, FORMAT, tensors, settings=self.settings, model=self.model.record())
 
 
 def fits_copied_into(
@@ -138,7 +143,9 @@ def load_pattern(path: PathLike, model: Model | None = None) -> FittedPattern:
     mapped, fields = load_tensors(path, FORMAT)
     tensors = {name: tensor.clone() for name, tensor in mapped.items()}
     token_ids = tensors.pop("token_ids")
-    pattern = FittedPattern(Weights(**tensors), token_ids, fields["settings"], fields["model"])
+    pattern = FittedPattern(
+        Weights(**tensors), token_ids, fields["settings"], ModelIdentity(**fields["model"])
+    )
     if model is not None:
         pattern.require_model(model, path)
     return pattern

@@ -12,10 +12,10 @@ from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model import attention
 from transformer_lens_bigram.model.anatomy import Model, device_of, name_of, require_decoder
 from transformer_lens_bigram.model.borrowing import borrows_model
-from transformer_lens_bigram.model.checkpoint import Checkpoint, name_checkpoint
 from transformer_lens_bigram.model.hooking import undisturbed
-from transformer_lens_bigram.model.recovery import original_first_block
-from transformer_lens_bigram.model.vocabulary import Tokens, vocabulary_of
+from transformer_lens_bigram.model.processed.recovery import original_first_block
+from transformer_lens_bigram.model.processed.twin import Checkpoint, name_checkpoint
+from transformer_lens_bigram.model.tokens.vocabulary import Tokens, vocabulary_of
 
 _QUERIES_AT_ONCE = 8192
 _SCORES_AT_ONCE = 2**21

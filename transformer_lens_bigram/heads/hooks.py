@@ -21,7 +21,7 @@ from transformer_lens_bigram.heads.support import prepare, require_supported
 from transformer_lens_bigram.heads.weighting import own_values, taps_for, weighted_heads
 from transformer_lens_bigram.model.anatomy import Model, device_of
 from transformer_lens_bigram.model.borrowing import borrowed, borrows_model, turn_with
-from transformer_lens_bigram.model.checkpoint import Checkpoint
+from transformer_lens_bigram.model.processed.twin import Checkpoint
 from transformer_lens_bigram.model.taps import Hooks, Stage, Tap, as_hooks, tapped
 from transformer_lens_bigram.model.token_watch import TokenGuard, watching_tokens
 

@@ -21,8 +21,8 @@ from transformer_lens_bigram.heads.gate import qk_gate
 from transformer_lens_bigram.heads.intervention import Intervention
 from transformer_lens_bigram.heads.support import require_applicable
 from transformer_lens_bigram.model.anatomy import Model, device_of
+from transformer_lens_bigram.model.borrowing import undoing
 from transformer_lens_bigram.model.hooking import undisturbed
-from transformer_lens_bigram.model.workspace import setting
 from transformer_lens_bigram.storage.atomic import PathLike
 from transformer_lens_bigram.storage.user_code import load_definition, names_a_file
 
@@ -170,7 +170,8 @@ def fits_behind(
     if isinstance(function, FLQK) or any(function is own for own in NAMED.values()):
         return []  # without paying for the gate
     called: list[FittedPattern] = []
-    with setting(CALLED, called), undisturbed(model), torch.no_grad():
+    listening = CALLED.set(called)
+    with undoing(lambda: CALLED.reset(listening)), undisturbed(model), torch.no_grad():
         answer = function(model, token_ids.to(device_of(model), copy=True))
         copied = fits_copied_into(answer, model, token_ids)
     return list(dict.fromkeys([*called, *getattr(answer, "fits", ()), *copied]))

@@ -12,13 +12,13 @@ from transformer_lens_bigram.heads.weighting import taps_for
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.attention import per_query_head
-from transformer_lens_bigram.model.checkpoint import Checkpoint, name_checkpoint
 from transformer_lens_bigram.model.hooking import activations, undisturbed
-from transformer_lens_bigram.model.processing import norms_dropped
-from transformer_lens_bigram.model.recovery import unfolding_taps
+from transformer_lens_bigram.model.processed.detection import norms_dropped
+from transformer_lens_bigram.model.processed.recovery import unfolding_taps
+from transformer_lens_bigram.model.processed.twin import Checkpoint, name_checkpoint
 from transformer_lens_bigram.model.soundness import require_causal
 from transformer_lens_bigram.model.taps import Stage, Tap
-from transformer_lens_bigram.model.vocabulary import vocabulary_of
+from transformer_lens_bigram.model.tokens.vocabulary import vocabulary_of
 
 _SUPPORTED: WeakSet[Model] = WeakSet()
 _EDITABLE: WeakKeyDictionary[Model, set[str]] = WeakKeyDictionary()

@@ -33,20 +33,20 @@ def each(
     With no cluster, the work is done in so many background `threads` or `processes`, or else in
     this thread. A worker of `brief` units is handed its next one before it has finished the last.
     """
-    depth = 1 + brief
+    per_worker = 1 + brief
     with ExitStack() as stack:
         results: Generator[Any, None, None]
         if cluster is not None:
             client = stack.enter_context(connected(cluster))
             count = len(items) if isinstance(items, Sized) else None
             job = stack.enter_context(ClusterJob(client, work, count))
-            answers = _in_order(job.submit, items, lambda: depth * job.workers())
+            answers = _in_order(job.submit, items, lambda: per_worker * job.workers())
             results = job.unpacked(stack.enter_context(closing(answers)))
         elif threads or processes > 1:
             pool = stack.enter_context(_pool(work, threads, processes))
             call: Any = _work_of_this_process if processes else work
             submit = partial(pool.submit, call)
-            results = _in_order(submit, items, lambda: depth * (processes or threads))
+            results = _in_order(submit, items, lambda: per_worker * (processes or threads))
         else:
             results = (work(item) for item in items)
         yield stack.enter_context(closing(results))

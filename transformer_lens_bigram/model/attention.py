@@ -14,7 +14,7 @@ from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.hooking import activations
 from transformer_lens_bigram.model.taps import Stage, Tap
 
-Part = Literal["q", "k", "v", "o"]
+Role = Literal["q", "k", "v", "o"]
 
 
 @dataclass(frozen=True)
@@ -25,21 +25,21 @@ class Projection:
     bias: Float[Tensor, "..."]  # [head, d_head], or [d_model] for the output
 
 
-def projection(model: Model, layer: int, part: Part) -> Projection:
+def projection(model: Model, layer: int, role: Role) -> Projection:
     attention = model.blocks[layer].attn
     if anatomy.is_bridge(model):
-        weight, bias = _bridge_projection(getattr(attention, part), part, model.cfg.d_head)
+        weight, bias = _bridge_projection(getattr(attention, role), role, model.cfg.d_head)
     else:
-        weight, bias = (getattr(attention, f"{kind}_{part.upper()}") for kind in "Wb")
+        weight, bias = (getattr(attention, f"{kind}_{role.upper()}") for kind in "Wb")
     return Projection(weight.detach(), bias.detach())
 
 
-def _bridge_projection(wrapper: Any, part: Part, d_head: int) -> tuple[Tensor, Tensor]:
+def _bridge_projection(wrapper: Any, role: Role, d_head: int) -> tuple[Tensor, Tensor]:
     linear = wrapper.original_component
     # GPT-2's Conv1D stores [in, out]; the bridge's own W_Q has to guess for a square matrix.
     weight = linear.weight.T if isinstance(linear, nn.Linear) else linear.weight
     bias = weight.new_zeros(weight.shape[1]) if linear.bias is None else linear.bias
-    if part == "o":
+    if role == "o":
         return rearrange(weight, "(head d) model -> head d model", d=d_head), bias
     return rearrange(weight, "model (head d) -> head model d", d=d_head), bias.view(-1, d_head)
 
@@ -69,13 +69,13 @@ def queries_and_keys(
 ) -> tuple[Float[Tensor, "token head d_head"], Float[Tensor, "token head d_head"]]:
     """Block 0's own queries and keys for these inputs: after every norm, at position 0."""
     stages = {
-        part: [f"blocks.0.attn.hook_{stage}" for stage in (part, f"{part}_normed", f"rot_{part}")]
-        for part in "qk"
+        role: [f"blocks.0.attn.hook_{stage}" for stage in (role, f"{role}_normed", f"rot_{role}")]
+        for role in "qk"
     }
     seen = _fed(model, inputs, [0], stages["q"] + stages["k"], anatomy.HEAD_OUTPUT.format(0))
 
-    def last_stage(part: str) -> Tensor:
-        latest = [value for name, value in seen.items() if name in stages[part]][-1]
+    def last_stage(role: str) -> Tensor:
+        latest = [value for name, value in seen.items() if name in stages[role]][-1]
         heads = latest.reshape(len(inputs), -1, model.cfg.d_head)
         return per_query_head(heads, model.cfg.n_heads, axis=1).float()
 

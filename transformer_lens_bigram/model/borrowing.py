@@ -9,19 +9,31 @@ from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import torch
+from torch import nn
 
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+Kept = TypeVar("Kept")
+
 _TURNS: WeakKeyDictionary[Model, threading.RLock] = WeakKeyDictionary()
+_KEPT: WeakKeyDictionary[Model, dict[str, Any]] = WeakKeyDictionary()
 
 
 def turn_with(model: Model) -> AbstractContextManager[Any]:
     """In the block, other threads' calls on this model wait."""
     anatomy.require_lens_model(model)
     return _TURNS.setdefault(model, threading.RLock())
+
+
+def kept_while_borrowed(model: Model, name: str, make: Callable[[], Kept]) -> Kept:
+    """Something made from the weights. It lasts for one call, so that every edit is seen."""
+    kept = _KEPT.get(model, {})
+    if name not in kept:
+        kept[name] = make()
+    return kept[name]
 
 
 def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
@@ -35,6 +47,9 @@ def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
 def borrowed(model: Any) -> Iterator[None]:
     """Take a turn with the model, and compute in its own precision whatever torch is set to."""
     with turn_with(model), ExitStack() as stack:
+        if model not in _KEPT:
+            stack.callback(_KEPT.pop, model, None)
+            _KEPT[model] = {}
         for device in {torch.device("cpu"), anatomy.device_of(model)}:
             stack.enter_context(without_autocast(device))
         if (dtype := torch.get_default_dtype()) != torch.float32:
@@ -93,10 +108,9 @@ def replaced(changes: Iterable[tuple[Any, str, Any]]) -> Iterator[None]:
         yield
 
 
-def evaluating(model: Model) -> AbstractContextManager[None]:
-    """Switch dropout off for the block."""
-    modules = anatomy.all_modules(model)
-    return replaced((module, "training", False) for module in modules if module.training)
+def dropout_off(model: Model) -> list[tuple[nn.Module, str, bool]]:
+    """The changes, for `replaced`, that put the model in evaluation mode."""
+    return [(module, "training", False) for module in anatomy.all_modules(model) if module.training]
 
 
 @contextmanager

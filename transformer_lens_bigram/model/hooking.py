@@ -14,7 +14,7 @@ from jaxtyping import Int
 from torch import Tensor, nn
 
 from transformer_lens_bigram.model.anatomy import Model, all_modules, run
-from transformer_lens_bigram.model.borrowing import evaluating, replaced
+from transformer_lens_bigram.model.borrowing import dropout_off, replaced
 from transformer_lens_bigram.model.taps import Stage, Tap, tapped, taps_on
 
 _TABLES = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
@@ -75,7 +75,7 @@ def undisturbed(model: Model) -> Iterator[None]:
     for module in all_modules(model):
         changes += [(module, name, table) for name, table in _without_added_hooks(module)]
         changes += [(placed, "suspended", True) for placed in taps_on(module)]
-    with replaced(changes), evaluating(model):
+    with replaced([*changes, *dropout_off(model)]):
         yield
 
 

@@ -11,7 +11,7 @@ from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.hooking import stopping_after
 from transformer_lens_bigram.model.soundness import require_faithful
-from transformer_lens_bigram.model.vocabulary import vocabulary_of
+from transformer_lens_bigram.model.tokens.vocabulary import vocabulary_of
 
 
 def require_readable(model: Model) -> None:

@@ -14,8 +14,8 @@ from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model import anatomy, loading
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.devices import own_device
-from transformer_lens_bigram.model.fingerprint import require_same_streams, stream_fingerprint
 from transformer_lens_bigram.model.hooking import is_hooked
+from transformer_lens_bigram.model.identity import ModelIdentity, identify
 from transformer_lens_bigram.storage.atomic import PathLike, absolute
 
 
@@ -38,59 +38,57 @@ Loadables = Loadable | Iterable[Loadable] | Mapping[str, Loadable]
 
 
 @dataclass
-class _Held:
+class _Slot:
     key: Any = None
     model: Any = None
-    fingerprint: Any = None
+    identity: Any = None
 
     def release(self) -> None:
         if self.model is not None:
-            self.key = self.model = self.fingerprint = None
+            self.key = self.model = self.identity = None
             gc.collect()  # a model's hooks refer back to it
             torch.cuda.empty_cache()
 
 
-_ON_THIS_WORKER = _Held()
+_ON_THIS_WORKER = _Slot()
 
 
 @dataclass(frozen=True, eq=False)
 class Handle:
-    """A model in hand, or the way to it. `expected` is a fingerprint that it must then have."""
+    """A model in hand, or the way to it. `expected` is the identity that it must then have."""
 
     source: ModelSource | None
-    held: _Held | None  # None stands for that of whichever worker opens it
-    expected: dict[str, Any] | None = None
+    slot: _Slot | None  # None stands for that of whichever worker opens it
+    expected: ModelIdentity | None = None
 
     @property
     def name(self) -> str:
         return str(self.source.name) if self.source else anatomy.name_of(self.open())
 
     def open(self) -> Model:
-        held = self.held or _ON_THIS_WORKER
-        if self.source is not None and held.key != (key := (self.source, _stamp(self.source))):
-            held.release()
-            device = self.source.device or (None if self.held else own_device())
-            held.model = loading.load_model(**asdict(replace(self.source, device=device)))
-            held.key = key
+        slot = self.slot or _ON_THIS_WORKER
+        if self.source is not None and slot.key != (key := (self.source, _stamp(self.source))):
+            slot.release()
+            device = self.source.device or (None if self.slot else own_device())
+            slot.model = loading.load_model(**asdict(replace(self.source, device=device)))
+            slot.key = key
         if self.expected is not None:
-            held.fingerprint = held.fingerprint or stream_fingerprint(held.model)
-            try:
-                require_same_streams(self.expected, held.fingerprint, "", exactly=True)
-            except InputError:
+            slot.identity = slot.identity or identify(slot.model)
+            if not self.expected.has_streams_of(slot.identity, exactly=True):
                 raise InputError(
                     f"A worker loaded {self.name}, and got other weights. If you edited the model, "
                     "save it to a folder and give that. If it is on the hub, give its revision."
-                ) from None
-        return held.model
+                )
+        return slot.model
 
     def tokenizer(self) -> Any:
-        if self.held or self.source is None:
+        if self.slot or self.source is None:
             return self.open().tokenizer
         return loading.load_tokenizer(self.source.name, **self.source.whence())
 
     def pinned(self) -> "Handle":
         """A handle by which other workers get exactly the weights that this one has."""
-        return self if self.held else replace(self, expected=stream_fingerprint(self.open()))
+        return self if self.slot else replace(self, expected=identify(self.open()))
 
 
 def _stamp(source: ModelSource) -> list[tuple[Path, int, int]]:
@@ -105,9 +103,9 @@ def handles(models: Loadables, *, remote: bool) -> Iterator[dict[str, Handle]]:
     several: Any = (
         [models] if isinstance(models, str) or not isinstance(models, Iterable) else models
     )
-    held = None if remote else _Held()
+    slot = None if remote else _Slot()
     found = [
-        _handle(one, held) for one in (several.values() if hasattr(several, "keys") else several)
+        _handle(one, slot) for one in (several.values() if hasattr(several, "keys") else several)
     ]
     names = list(map(str, several)) if isinstance(several, Mapping) else [h.name for h in found]
     if not found or len(set(names)) < len(found):
@@ -118,8 +116,8 @@ def handles(models: Loadables, *, remote: bool) -> Iterator[dict[str, Handle]]:
     try:
         yield dict(zip(names, found, strict=True))
     finally:
-        if held:
-            held.release()
+        if slot:
+            slot.release()
 
 
 def folders_of(models: Iterable[Loadable]) -> list[Path]:
@@ -130,14 +128,14 @@ def folders_of(models: Iterable[Loadable]) -> list[Path]:
     return [path for path in paths if (path / "config.json").is_file()]
 
 
-def _handle(model: Loadable, held: _Held | None) -> Handle:
+def _handle(model: Loadable, slot: _Slot | None) -> Handle:
     if isinstance(model, str | os.PathLike | ModelSource):
-        return Handle(model if isinstance(model, ModelSource) else ModelSource(model), held)
+        return Handle(model if isinstance(model, ModelSource) else ModelSource(model), slot)
     anatomy.require_model(model)
-    if held:
-        return Handle(None, _Held(model=model))
+    if slot:
+        return Handle(None, _Slot(model=model))
     if is_hooked(model):
         raise InputError("Your hooks cannot follow a model to the workers. Leave out cluster=.")
     if (arguments := loading.arguments_of(model)) is None:
         raise InputError("Workers load the model themselves. Give its name or folder instead.")
-    return Handle(ModelSource(**arguments), None, stream_fingerprint(model))
+    return Handle(ModelSource(**arguments), None, identify(model))

@@ -134,7 +134,8 @@ def taps_on(module: Any) -> list[Placed]:
 @contextmanager
 def tapped(model: Model, taps: Iterable[Tap]) -> Iterator[None]:
     """Run these taps in every forward pass of the block."""
-    points = model.hook_dict
+    taps = list(taps)
+    points = model.hook_dict if taps else {}
     places = [(points[tap.name], Placed(tap)) for tap in taps]
 
     def remove_all() -> None:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from transformer_lens_bigram.model.fingerprint import require_same_streams
-from transformer_lens_bigram.probing.evaluation import LayerScores, ProbeEvaluation
-from transformer_lens_bigram.probing.layouts import Layouts
-from transformer_lens_bigram.probing.probes import Probes
+from transformer_lens_bigram.model.identity import ModelIdentity
+from transformer_lens_bigram.probing.analysis.evaluation import LayerScores, ProbeEvaluation
+from transformer_lens_bigram.probing.analysis.layouts import Layouts
+from transformer_lens_bigram.probing.probes.trained import Probes
 from transformer_lens_bigram.result import Result
 from transformer_lens_bigram.storage.atomic import PathLike
 
@@ -52,17 +52,18 @@ class ProbeSweep(Result, dict[str, ProbeRun]):
 
     def plot(self, path: PathLike | None = None) -> "Figure":
         """The paper's Figure 3, with a curve for each model."""
-        from transformer_lens_bigram.report import probe_figures
+        from transformer_lens_bigram.report.figures import probing as probe_figures
 
-        return probe_figures.score_by_layer({n: run.scores for n, run in self.items()}, path)
+        tables = {name: run.scores.scores for name, run in self.items()}
+        return probe_figures.score_by_layer(tables, next(iter(self.values())).scores.measure, path)
 
 
 def joined(runs: list[ProbeRun]) -> ProbeRun:
     """The runs of one model's seeds, as one."""
     parts: list[Any] = [run.scores for run in runs]
     for part in parts:
-        ours, theirs = (one.provenance["model"] for one in (parts[0], part))
-        require_same_streams(theirs, ours, "Another worker's probes", exactly=True)
+        ours, theirs = (ModelIdentity(**one.provenance["model"]) for one in (parts[0], part))
+        theirs.require_same_streams(ours, "Another worker's probes", exactly=True)
     scores = replace(parts[0], scores=pd.concat([part.scores for part in parts], ignore_index=True))
     if isinstance(scores, ProbeEvaluation):
         scores = replace(scores, found=np.concatenate([part.found for part in parts], axis=1))

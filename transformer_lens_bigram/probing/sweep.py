@@ -7,27 +7,27 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from transformer_lens_bigram.corpus.sentence import Sentence, Sentences, as_sentences
 from transformer_lens_bigram.errors import InputError, require_whole_numbers
 from transformer_lens_bigram.jobs.cluster import Cluster, connected
 from transformer_lens_bigram.jobs.running import each
 from transformer_lens_bigram.model.borrowing import borrowed
 from transformer_lens_bigram.model.random_weights import random_weights
 from transformer_lens_bigram.model.sources import Handle, Loadables, handles
-from transformer_lens_bigram.model.unknown import require_mostly_known
-from transformer_lens_bigram.probing.checkpoints import require_same_run
-from transformer_lens_bigram.probing.reader import Cache, Layers, StateReader, checked_layers
-from transformer_lens_bigram.probing.runs import ProbeRun, ProbeSweep, joined
-from transformer_lens_bigram.probing.training import (
+from transformer_lens_bigram.model.tokens.unknown import require_mostly_known
+from transformer_lens_bigram.probing.probes.resuming import require_same_run
+from transformer_lens_bigram.probing.probes.training import (
     MOST_SEED,
     layers_read,
     settings_of,
     train_probes,
 )
+from transformer_lens_bigram.probing.runs import ProbeRun, ProbeSweep, joined
+from transformer_lens_bigram.probing.states.reader import Cache, Layers, StateReader, checked_layers
 from transformer_lens_bigram.progress import progress_bar
 from transformer_lens_bigram.storage.atomic import PathLike
-from transformer_lens_bigram.storage.folder import Held
+from transformer_lens_bigram.storage.folder import Contents
 from transformer_lens_bigram.storage.naming import folders_for
+from transformer_lens_bigram.treebank.sentence import Sentence, Sentences, as_sentences
 
 _EXAMPLES, _EXAMPLE_WORDS = 24, range(6, 19)
 
@@ -38,11 +38,11 @@ class ProbePlan(NamedTuple):
     folder: PathLike | None
     progress: bool
     options: dict[str, Any]
-    replacing: dict[str, Held]  # for each model, saved results that it must be the model of
+    replacing: dict[str, Contents]  # for each model, saved results that it must be the model of
 
 
 class _Unit(NamedTuple):
-    replacing: Held | None
+    replacing: Contents | None
     handle: Handle
     seeds: list[int]
     random: bool
@@ -120,11 +120,11 @@ def _probe(
 ) -> ProbeRun:
     model, kind, cache = unit.handle.open(), options["kind"], options["cache"]
     folder = unit.folder and unit.folder / ("training-random" if unit.random else "training")
-    with borrowed(model), random_weights(model) if unit.random else nullcontext():
+    with random_weights(model) if unit.random else nullcontext(), borrowed(model):
         reader = StateReader(model, bos=options["bos"], cache=cache, progress=progress)
         settings = settings_of(options["recipe"], kind, options["bos"])
         if unit.replacing:
-            unit.replacing.require({"model": reader.origin.fingerprint["digest"]})
+            unit.replacing.require({"model": reader.origin.model.digest})
         if folder:
             require_same_run(folder, reader.origin, settings)
         # All three at once, so that the space is told and checked before anything starts.

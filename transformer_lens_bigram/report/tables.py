@@ -40,7 +40,7 @@ def _quoted(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _first_rows(frame: pd.DataFrame, notes: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
     rest = f"The first {_ROWS_SHOWN} of {len(frame):,} rows. to_dataframe() has them all."
-    notes = [*[rest] * (len(frame) > _ROWS_SHOWN), *filter(None, notes)]
+    notes = list(filter(None, [rest if len(frame) > _ROWS_SHOWN else "", *notes]))
     return _quoted(frame.head(_ROWS_SHOWN)), list(map(visible, notes))
 
 

@@ -62,7 +62,7 @@ class RunKind:
 
 
 @dataclass(frozen=True)
-class Held:
+class Contents:
     """The results that a folder holds. A worker can check its run against this before it starts."""
 
     path: Path
@@ -102,7 +102,9 @@ class RunFolder:
         record = self.kind.read(self.path) if (self.path / self.kind.record).exists() else {}
         replacing = [] if self._overwrite else files
         self.before = record if replacing else {}
-        self.held = Held(self.path, replacing, _identity_of(self.before), self._overwrite is False)
+        self.held = Contents(
+            self.path, replacing, _identity_of(self.before), self._overwrite is False
+        )
         for name in files:
             if name not in record.get("files", ()):
                 raise InputError(

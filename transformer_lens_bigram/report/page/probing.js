@@ -4,15 +4,17 @@ const STRUCTURE_COLOURS = new Map([["sentence", "#444444"], ["global", "#c62828"
 const MOST_STRUCTURES = 12;
 
 const leftOut = (rows) => rows > 0 && note(`The CSV file has ${rows} more rows, for rarer structures.`);
+const measureOf = (row) => ("uuas" in row ? "uuas" : Object.keys(row)[1]);
 const pointsOf = (rows) =>
-  rows.map((row) => ({ x: row.layer, y: row.uuas ?? row.root_accuracy, low: row.low, high: row.high }));
+  rows.map((row) => ({ x: row.layer, y: row[measureOf(row)], low: row.low, high: row.high }));
 const wholeSentence = (rows) => rows.filter((row) => (row.structure ?? "sentence") === "sentence");
 
 function ownCurves({ curves: rows, "random-curves": random }) {
+  const measure = measureOf(rows[0]).replaceAll("_", " ");
   const curves = [...Map.groupBy(rows, (row) => row.structure)].map(([structure, own]) =>
-    ({ name: structure ?? "root accuracy", colour: STRUCTURE_COLOURS.get(structure) ?? COLOURS[0], points: pointsOf(own) }));
+    ({ name: structure ?? measure, colour: STRUCTURE_COLOURS.get(structure) ?? COLOURS[0], points: pointsOf(own) }));
   if (random) curves.push({ name: "random weights", colour: "#009e73", points: pointsOf(wholeSentence(random)) });
-  if (!("uuas" in rows[0])) return curveChart(curves, "Root accuracy");
+  if (!("uuas" in rows[0])) return curveChart(curves, measure[0].toUpperCase() + measure.slice(1));
   const chain = wholeSentence(rows).map((row) => ({ x: row.layer, y: row.chain_uuas }));
   curves.push({ name: "linear chain, whole sentence", colour: "#888888", dashed: true, points: chain });
   return [curveChart(curves, "UUAS"), note("Means over the seeds. Bands are 95% intervals over the test sentences.")];

@@ -1,0 +1,1 @@
+"""Fitting patterns, mapping heads, and comparing models and corpora."""

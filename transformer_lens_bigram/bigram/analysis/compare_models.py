@@ -1,0 +1,215 @@
+"""Where models' followers differ, whatever their vocabularies."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from transformer_lens_bigram.bigram.evaluation.metrics import BITS, jensen_shannon
+from transformer_lens_bigram.corpus.lexicon import LexiconSource, read_lexicon
+from transformer_lens_bigram.errors import InputError, require_count
+from transformer_lens_bigram.heads.lone_tokens import run_lone_tokens
+from transformer_lens_bigram.heads.patterns import Pattern
+from transformer_lens_bigram.model import anatomy
+from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.borrowing import borrows_model
+from transformer_lens_bigram.model.fast.ranking import require_finite
+from transformer_lens_bigram.model.processed.twin import Checkpoint, name_checkpoint
+from transformer_lens_bigram.model.tokens.vocabulary import UNSPACED, text_of, vocabulary_of
+from transformer_lens_bigram.model.tokens.words import WordForms, is_letter
+from transformer_lens_bigram.quoting import quote
+from transformer_lens_bigram.result import Result
+from transformer_lens_bigram.storage.atomic import PathLike
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+OTHER = "<unshared>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ModelComparison(Result):
+    """`per_query` has a row for each two models and each word, the most different first."""
+
+    per_query: pd.DataFrame
+
+    def to_dataframe(self) -> pd.DataFrame:
+        return self.per_query.copy()
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """Each two models' mean divergence in bits, and the probability that had no match."""
+        pairs = self.per_query.groupby(["model", "other"], sort=False)
+        means = pairs[["divergence", "unshared"]].mean()
+        return means.assign(queries=pairs.size()).reset_index()
+
+    def _shown(self) -> tuple[pd.DataFrame, list[str]]:
+        return self.summary, ["to_dataframe() has each word."]
+
+    def plot(self, path: PathLike | None = None) -> "Figure":
+        """The words on which each two models differ most."""
+        table = self.per_query.assign(
+            pair=self.per_query["model"] + " and " + self.per_query["other"]
+        )
+        return self._dots(table, path, label="query", value="divergence", panel="pair", axis=BITS)
+
+
+def compare_models(
+    models: Iterable[Model] | Mapping[str, Model],
+    queries: Iterable[str] | None = None,
+    *,
+    pattern: Pattern | list[Pattern] = "fl",
+    lexicon: LexiconSource | None = None,
+    n_queries: int = 1000,
+    batch_size: int | None = None,
+    checkpoint: Checkpoint | list[Checkpoint | None] | None = None,
+) -> ModelComparison:
+    """The Jensen-Shannon divergence of the followers of each query, for every two models.
+
+    A query is text that is one token in each model. A follower counts as the longest start of it
+    that every vocabulary has. `pattern` and `checkpoint` may be lists, with one for each model.
+    """
+    named = _named(models)
+    patterns = _one_each("pattern", pattern, len(named))
+    checkpoints = _one_each("checkpoint", checkpoint, len(named))
+    for model, source in zip(named.values(), checkpoints, strict=True):
+        name_checkpoint(model, source)
+    require_count("n_queries", n_queries)
+    lower = any(vocabulary_of(model).lower_cases for model in named.values())
+    forms = [WordForms(vocabulary_of(model).texts) for model in named.values()]
+    spelt = [_spellings(model, form) for model, form in zip(named.values(), forms, strict=True)]
+    words = (
+        _shared_words(forms, spelt, lexicon, 2 * n_queries)
+        if queries is None
+        else _checked(queries, named, spelt)
+    )
+    folded = [[text.lower() if lower else text for text in texts] for texts in spelt]
+    shared = [*sorted(set.intersection(*map(set, folded)) - {""}), OTHER]
+    tables = {}
+    for (name, model), own, texts, outcomes in zip(
+        named.items(), patterns, spelt, folded, strict=True
+    ):
+        id_of = {text: token_id for token_id, text in enumerate(texts)}
+        ids = torch.tensor([id_of[word] for word in words])
+        tables[name] = _followers(
+            model, ids, own, _columns(outcomes, shared), len(shared), batch_size
+        )
+    if queries is None:
+        kept = _likeliest_to_be_whole(tables.values(), shared, n_queries)
+        words, tables = [words[i] for i in kept], {name: t[kept] for name, t in tables.items()}
+    return ModelComparison(
+        pd.concat(
+            [_compared(pair, tables, words, shared) for pair in combinations(tables, 2)],
+            ignore_index=True,
+        )
+    )
+
+
+def _one_each(what: str, given: Any, count: int) -> list[Any]:
+    several = given if isinstance(given, list) else [given] * count
+    if len(several) != count:
+        raise InputError(f"Give one {what}, or one for each of the {count} models.")
+    return several
+
+
+def _named(models: Iterable[Model] | Mapping[str, Model]) -> dict[str, Model]:
+    several = (
+        list(models.values() if isinstance(models, Mapping) else models)
+        if isinstance(models, Iterable)
+        else []
+    )
+    for model in several:
+        anatomy.require_decoder(model)
+        if model.tokenizer is None:
+            raise InputError(f"{anatomy.name_of(model)} has no tokenizer. Give it one.")
+    names = list(models) if isinstance(models, Mapping) else list(map(anatomy.name_of, several))
+    if len(set(names)) < max(2, len(several)):
+        raise InputError("Give two or more models, in a dictionary if their names are the same.")
+    return dict(zip(names, several, strict=True))
+
+
+def _spellings(model: Model, forms: WordForms) -> list[str]:
+    """Special tokens spell nothing."""
+    special = set(vocabulary_of(model).special.ids.values())
+    return ["" if i in special else text_of([forms.spelling(i)]) for i in range(len(forms.texts))]
+
+
+def _shared_words(
+    forms: list[WordForms], spelt: list[list[str]], lexicon: LexiconSource | None, count: int
+) -> list[str]:
+    """Those earliest in the vocabularies, which tokenizers fill roughly by frequency."""
+    lemmas = None if lexicon is None else read_lexicon(lexicon)
+    ranks = [
+        pd.Series(ids := np.flatnonzero(form.word_mask(lemmas)), np.array(texts, object)[ids])
+        .groupby(level=0)
+        .min()
+        for form, texts in zip(forms, spelt, strict=True)
+    ]
+    latest = pd.concat(ranks, axis=1, join="inner").max(axis=1).sort_values(kind="stable")
+    if latest.empty:
+        raise InputError("These models have no word in common. Compare models of one language.")
+    return list(latest.index[:count])
+
+
+def _likeliest_to_be_whole(tables: Iterable[Tensor], shared: list[str], count: int) -> list[int]:
+    """Vocabularies start with many stems, such as " dou", on which models differ at random."""
+    pieces = torch.tensor([is_letter(text[0]) and not UNSPACED.match(text) for text in shared])
+    going_on = torch.stack([table @ pieces.float() for table in tables]).amax(0)
+    return sorted(going_on.argsort(stable=True)[:count].tolist())
+
+
+def _checked(queries: Iterable[str], names: Iterable[str], spelt: list[list[str]]) -> list[str]:
+    words = [queries] if isinstance(queries, str) else list(getattr(queries, "tokens", queries))
+    if not words or not all(isinstance(word, str) and word for word in words):
+        raise InputError("Give the queries as text, since ids differ between vocabularies.")
+    for name, texts in zip(names, map(set, spelt), strict=True):
+        if absent := [word for word in words if word not in texts]:
+            raise InputError(f"{quote(absent[0][:60])} is not one token of {name}. Leave it out.")
+    return words
+
+
+def _columns(texts: Sequence[str], shared: list[str]) -> Int[Tensor, " vocabulary"]:
+    """Where one model has "Zealand" and the other "Ze" + "aland", both count as "Ze"."""
+    column = {text: place for place, text in enumerate(shared[:-1])}
+
+    def column_of(text: str) -> int:
+        starts = (text[:end] for end in range(len(text), 0, -1))
+        return next((column[start] for start in starts if start in column), len(shared) - 1)
+
+    return torch.tensor([column_of(text) for text in texts])
+
+
+@borrows_model
+def _followers(
+    model: Model, ids: Tensor, pattern: Pattern, columns: Tensor, width: int, batch_size: int | None
+) -> Float[Tensor, "query shared"]:
+    columns = columns.to(anatomy.device_of(model))
+    table = columns.new_zeros(len(ids), width, dtype=torch.float32)
+    for rows, logits in run_lone_tokens(model, ids, pattern, batch_size=batch_size):
+        table[rows].index_add_(1, columns, logits.softmax(-1, dtype=torch.float32))
+    require_finite(table.sum(1))
+    return table.cpu()
+
+
+def _compared(
+    pair: tuple[str, str], tables: dict[str, Tensor], words: list[str], shared: list[str]
+) -> pd.DataFrame:
+    first, second = (tables[name] for name in pair)
+    gaps, texts = first - second, np.array(shared, object)
+    columns = {
+        "query": words,
+        "divergence": jensen_shannon(first, second),
+        "token": texts[gaps.argmax(1).numpy()],
+        "lead": gaps.amax(1),
+        "other_token": texts[gaps.argmin(1).numpy()],
+        "other_lead": -gaps.amin(1),
+        "unshared": torch.maximum(first[:, -1], second[:, -1]),
+    }
+    table = pd.DataFrame({"model": pair[0], "other": pair[1]} | columns)
+    return table.sort_values("divergence", ascending=False, kind="stable")

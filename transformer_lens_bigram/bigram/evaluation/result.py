@@ -1,0 +1,121 @@
+"""What the evaluations share: their options, and the shape of their results."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import pandas as pd
+
+from transformer_lens_bigram.corpus.counts import BigramCounts
+from transformer_lens_bigram.corpus.lexicon import Lexicon
+from transformer_lens_bigram.corpus.selection import Queries
+from transformer_lens_bigram.errors import InputError, require_count
+from transformer_lens_bigram.heads.patterns import Pattern, PatternFunction, pattern_name, resolve
+from transformer_lens_bigram.model.anatomy import Model, dtype_of
+from transformer_lens_bigram.model.hooking import hook_names, hooks_record
+from transformer_lens_bigram.model.identity import digest, identify
+from transformer_lens_bigram.result import Result
+from transformer_lens_bigram.storage.atomic import PathLike
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+PAPER_PATTERNS = ("flqk", "fl", "first-two", "mlp", "second")
+
+Patterns = Pattern | Iterable[Pattern] | Mapping[str, Pattern]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation(Result):
+    summary: pd.DataFrame
+    examples: pd.DataFrame
+    notes: tuple[str, ...]  # what a reader of the numbers must know
+    provenance: dict[str, Any]
+
+    TASK: ClassVar[str]
+    ROWS: ClassVar[tuple[str, ...]] = ("pattern",)
+
+    def to_dataframe(self) -> pd.DataFrame:
+        """One row for each pattern, or control, and size of the gold set."""
+        return self.summary.copy()
+
+    def __repr__(self) -> str:
+        table = self.summary.pivot_table("average_precision", list(self.ROWS), "top_n", sort=False)
+        shown = table.to_string(float_format="{:.3f}".format)
+        return "\n".join(["Average precision", shown, *self.notes])
+
+    def _shown(self) -> tuple[pd.DataFrame, Sequence[str]]:
+        return self.summary, self.notes
+
+    def plot(self, path: PathLike | None = None) -> "Figure":
+        """Average precision at the smallest N, with its 95% interval."""
+        return self.plot_precision(self.summary, path)
+
+    def plot_precision(
+        self, summary: pd.DataFrame, path: PathLike | None, panel: pd.Series | None = None
+    ) -> "Figure":
+        """The same for a table of this kind, which may have a `panel` for each row."""
+        top_n, names = summary["top_n"].min(), summary[list(self.ROWS)].agg(", ".join, axis=1)
+        return self._dots(
+            summary.assign(name=names, panel=panel)[summary["top_n"] == top_n],
+            path,
+            label="name",
+            value="average_precision",
+            interval="ap",
+            panel=None if panel is None else "panel",
+            axis=f"Average precision, N = {top_n}",
+        )
+
+
+def named_patterns(patterns: Patterns, controls: Sequence[str]) -> dict[str, PatternFunction]:
+    """The patterns by the names that results will use. Bad ones fail here, before any work."""
+    several: Any = patterns
+    if (
+        isinstance(patterns, str)
+        or hasattr(patterns, "shape")
+        or not isinstance(patterns, Iterable)
+    ):
+        several = [patterns]
+    named = (
+        list(several.items())
+        if isinstance(several, Mapping)
+        else [(pattern_name(p), p) for p in several]
+    )
+    names = [name for name, _ in named] + list(controls)
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(
+            f"Two results would be called {repeated[0]!r}. List each pattern once, or name them "
+            "with a dictionary."
+        )
+    return {name: resolve(pattern) for name, pattern in named}
+
+
+def checked_sizes(top_n: int | Iterable[int]) -> list[int]:
+    sizes = list(top_n) if isinstance(top_n, Iterable) else [top_n]
+    for size in sizes or [0]:
+        require_count("top_n", size)
+    return sorted({int(size) for size in sizes})
+
+
+def run_identity(model: Model, counts: BigramCounts, lexicon: Lexicon | None) -> dict[str, Any]:
+    """What results must share to replace each other. Names can stay while these change."""
+    return {
+        "model": digest(model),
+        "corpus": counts.digest,
+        "lexicon": lexicon and lexicon.digest,
+        "set of hooks": hooks_record(hook_names(model))["hooks_mark"],
+    }
+
+
+def provenance(
+    model: Model, counts: BigramCounts, queries: Queries, **settings: Any
+) -> dict[str, Any]:
+    corpus = {"sources": counts.sources, "tokens": counts.tokens, "unknown": counts.unknown}
+    used = {"lexicon": queries.lexicon and queries.lexicon.name, "dtype": str(dtype_of(model))}
+    return {
+        "model": identify(model).record(),
+        "corpus": corpus | counts.preparation | {"tokenizer": counts.fingerprint},
+        "settings": used | settings,
+        "digests": run_identity(model, counts, queries.lexicon),
+        "hooks": hook_names(model),
+    }

@@ -1,0 +1,1 @@
+"""The engine that runs a model over many batches, and the shortcuts that it tries."""

@@ -1,0 +1,1 @@
+"""Detecting TransformerLens's weight processing, and undoing it from the checkpoint."""

@@ -1,1 +1,0 @@
-"""Minimal pairs: which a model gets right, and where it builds their trees."""

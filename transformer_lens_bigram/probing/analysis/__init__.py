@@ -1,0 +1,1 @@
+"""From probes' predictions to trees, scores and the Expected Layer."""

@@ -1,0 +1,251 @@
+"""The results of scoring probes on a treebank."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool
+
+from transformer_lens_bigram.errors import InputError, require_seed, require_share
+from transformer_lens_bigram.model.tokens.unknown import unknown_notes
+from transformer_lens_bigram.probing.analysis.expected_layer import ArcEstimates
+from transformer_lens_bigram.probing.probes.overlap import overlap_notes
+from transformer_lens_bigram.result import Result
+from transformer_lens_bigram.storage.atomic import PathLike
+from transformer_lens_bigram.treebank.sentence import GLOBAL, LOCAL, POOLED, WHOLE
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MIN_SHARE = 0.1
+_LENGTHS = {"1": (1, 1), "2": (2, 2), "3 to 4": (3, 4), "5 to 8": (5, 8), "9 or more": (9, np.inf)}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LayerScores(Result):
+    """`scores` has a row for each seed and layer. `skipped` says why sentences were not scored."""
+
+    scores: pd.DataFrame
+    skipped: dict[int, str]
+    provenance: dict[str, Any]
+
+    @property
+    def model_name(self) -> str:
+        return self.provenance["model"]["name"]
+
+    @property
+    def measure(self) -> str:
+        """The main score, which curves and figures show."""
+        return self.scores.columns[2]
+
+    @property
+    def unknown_share(self) -> float:
+        """The share of the test words that the tokenizer does not know."""
+        return self.provenance["test"]["unknown_share"]
+
+    @property
+    def overlap(self) -> dict[str, int | None]:
+        """How many test sentences are also in the "train" and in the "dev" set."""
+        return self.provenance["overlap"]
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the numbers must know."""
+        count = self.provenance["test"]["sentences"] + len(self.skipped)
+        unknown = unknown_notes(self.unknown_share, "the test words")
+        return overlap_notes(self.overlap, count) + unknown
+
+    def to_dataframe(self) -> pd.DataFrame:
+        return self.scores.copy()
+
+    def by_layer(self) -> pd.DataFrame:
+        """The means over the seeds."""
+        return self.scores.drop(columns="seed").groupby("layer", as_index=False).mean()
+
+    def curves(self, *, seed: int = 0) -> pd.DataFrame:
+        """The main score by layer, and its deviation over seeds."""
+        measure = self.measure
+        table = self.scores.groupby("layer")[measure].agg(["mean", "std"])
+        return table.set_axis([measure, "seed_std"], axis=1).reset_index()
+
+    def _shown(self) -> tuple[pd.DataFrame, list[str]]:
+        return self.by_layer(), self.notes
+
+    def plot(
+        self, path: PathLike | None = None, *, control: "LayerScores | None" = None
+    ) -> "Figure":
+        """The paper's Figure 3: the score by layer. `control` is the result of random weights."""
+        from transformer_lens_bigram.report.figures import probing as probe_figures
+
+        curves = {Path(self.model_name).name: self.scores}
+        if control is not None:
+            curves["random weights"] = control.scores
+        return probe_figures.score_by_layer(curves, self.measure, path)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ProbeEvaluation(LayerScores):
+    """Adds every gold arc, and whether each probe's tree has it."""
+
+    arcs: pd.DataFrame
+    found: Bool[np.ndarray, "arc seed layer"]
+
+    def to_dataframe(self) -> pd.DataFrame:
+        """UUAS by seed, layer, group and structure, beside that of the linear chain."""
+        arcs, is_local = self.arcs, self.arcs["structure"] != GLOBAL
+        counted = pd.concat(
+            [arcs.assign(structure=WHOLE), arcs[is_local].assign(structure=LOCAL), arcs]
+        )
+        counted = pd.concat([counted.assign(group=POOLED), counted])
+        cells = counted.assign(adjacent=counted["length"] == 1).groupby(
+            ["group", "structure"], sort=False
+        )
+        sizes = cells.agg(
+            chain_uuas=("adjacent", "mean"),
+            arcs=("sentence", "size"),
+            sentences=("sentence", "nunique"),
+        )
+        places = counted.index.to_numpy()
+        uuas = np.stack(
+            [self.found[places[cells.indices[cell]]].mean(0) for cell in sizes.index], -1
+        )
+        table = self.scores[["seed", "layer"]].merge(sizes.reset_index(), how="cross")
+        table.insert(4, "uuas", uuas.ravel())
+        return table
+
+    def curves(self, *, seed: int = 0) -> pd.DataFrame:
+        """UUAS by layer for all, global and local arcs, with a 95% interval over sentences."""
+        require_seed(seed)
+        estimates = ArcEstimates(self.arcs, self.found, clamp=False, seed=seed)
+        return pd.DataFrame(
+            {"structure": structure, "layer": layer}
+            | estimate.columns("uuas")
+            | {"chain_uuas": (arcs["length"] == 1).mean()}
+            for structure, arcs in _kinds(self.arcs)
+            for layer, estimate in zip(
+                self.scores["layer"].unique(), estimates.uuas(arcs), strict=True
+            )
+        )
+
+    @property
+    def has_expected_layers(self) -> bool:
+        every_layer = self.found.shape[2] == self.provenance["model"]["sizes"][0] + 1
+        return every_layer and self.provenance["settings"]["kind"] == "cumulative"
+
+    def expected_layers(
+        self,
+        *,
+        min_share: float = MIN_SHARE,
+        clamp: bool = False,
+        seed: int = 0,
+        per_seed: bool = False,
+    ) -> pd.DataFrame:
+        """Each structure's Expected Layer, over all sentences and in each frequent group.
+
+        It is a mean over the probes' seeds, with their standard deviation and a 95% bootstrap
+        interval over sentences, or with `per_seed` a row for each. `clamp` ignores losses.
+        """
+        estimates, rows = self.estimates(clamp, seed), []
+        for group, arcs in self._groups(min_share):
+            for structure, cell in structures_of(arcs):
+                names, estimate = {"group": group, "structure": structure}, estimates.estimate(cell)
+                if per_seed:
+                    seeds = zip(self.scores["seed"].unique(), estimate.by_seed, strict=True)
+                    rows += [{"seed": s} | names | {"expected_layer": value} for s, value in seeds]
+                else:
+                    rows.append(names | estimate.columns("expected_layer") | self.extent(cell))
+        return pd.DataFrame(rows)
+
+    def expected_layers_by_length(
+        self, *, min_share: float = MIN_SHARE, clamp: bool = False, seed: int = 0
+    ) -> pd.DataFrame:
+        """The same for all, global and local arcs, by how many words apart their ends are."""
+        estimates = self.estimates(clamp, seed)
+        return pd.DataFrame(
+            {"group": group, "structure": structure, "length": length}
+            | estimates.estimate(cell).columns("expected_layer")
+            | self.extent(cell)
+            for group, arcs in self._groups(min_share)
+            for structure, kind in _kinds(arcs)
+            for length, ends in _LENGTHS.items()
+            if len(cell := kind[kind["length"].between(*ends)])
+        )
+
+    def global_lag(
+        self, *, min_share: float = MIN_SHARE, clamp: bool = False, seed: int = 0
+    ) -> pd.DataFrame:
+        """The global arcs' Expected Layer less the local arcs', with a paired interval.
+
+        In the rows marked `matched`, arcs are weighted so that both kinds have the same lengths.
+        """
+        estimates, rows = self.estimates(clamp, seed), []
+        for group, arcs in self._groups(min_share):
+            kinds = [arcs[(arcs["structure"] == GLOBAL) == wanted] for wanted in (True, False)]
+            counts = [kind["length"].value_counts() for kind in kinds]
+            # A length counts for little unless both kinds have many arcs of it.
+            shared = counts[0] * counts[1] / (counts[0] + counts[1])
+            matching = [
+                kind["length"].map(shared / count).fillna(0)
+                for kind, count in zip(kinds, counts, strict=True)
+            ]
+            for lengths, weights in (("as found", [None, None]), ("matched", matching)):
+                later, earlier = map(estimates.estimate, kinds, weights)
+                means = {GLOBAL: later.by_seed.mean(), LOCAL: earlier.by_seed.mean()}
+                rows.append(
+                    {"group": group, "lengths": lengths} | means | (later - earlier).columns("lag")
+                )
+        return pd.DataFrame(rows)
+
+    def plot_expected_layers(self, path: PathLike | None = None, **options: Any) -> "Figure":
+        """The paper's Figure 4. The options are those of `expected_layers`."""
+        from transformer_lens_bigram.report.figures import probing as probe_figures
+
+        return probe_figures.expected_layers(self.expected_layers(**options), self.model_name, path)
+
+    def plot_by_length(self, path: PathLike | None = None, **options: Any) -> "Figure":
+        from transformer_lens_bigram.report.figures import probing as probe_figures
+
+        return probe_figures.by_length(
+            self.expected_layers_by_length(**options), self.model_name, path
+        )
+
+    def estimates(self, clamp: bool, seed: int) -> ArcEstimates:
+        if not self.has_expected_layers:
+            raise InputError(
+                "The Expected Layer needs a cumulative probe for every layer. Train them with "
+                "the default kind and layers."
+            )
+        require_seed(seed)
+        return ArcEstimates(self.arcs, self.found, clamp=clamp, seed=seed)
+
+    def _groups(self, min_share: float) -> Iterator[tuple[str, pd.DataFrame]]:
+        require_share("min_share", min_share)
+        yield POOLED, self.arcs
+        groups = self.arcs.groupby("group")
+        sizes = groups["sentence"].nunique().sort_values(ascending=False, kind="stable")
+        for group in sizes.index[sizes / self.provenance["test"]["sentences"] >= min_share]:
+            yield group, groups.get_group(group)
+
+    def extent(self, cell: pd.DataFrame) -> dict[str, Any]:
+        """What an Expected Layer rests on. With little gain in UUAS it says little."""
+        curve = self.found[cell.index].mean((0, 1))
+        return {
+            "gain": curve[-1] - curve[0],
+            "arcs": len(cell),
+            "sentences": cell["sentence"].nunique(),
+        }
+
+
+def _kinds(arcs: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    is_global = arcs["structure"] == GLOBAL
+    kinds = [(WHOLE, arcs), (GLOBAL, arcs[is_global]), (LOCAL, arcs[~is_global])]
+    return [(name, kind) for name, kind in kinds if len(kind)]
+
+
+def structures_of(arcs: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    """All, global and local arcs, and then each local structure's, largest first."""
+    local = arcs[arcs["structure"] != GLOBAL]
+    return [*_kinds(arcs), *sorted(local.groupby("structure"), key=lambda cell: -len(cell[1]))]

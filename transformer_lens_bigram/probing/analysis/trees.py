@@ -1,0 +1,47 @@
+"""Gold trees as distances, and distances as trees."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from transformer_lens_bigram.treebank.sentence import top_down
+
+
+def _ancestry(heads: Sequence[int]) -> Float[np.ndarray, "word word"]:
+    """Row i marks word i and every word above it."""
+    above = np.eye(len(heads), dtype=np.float32)
+    for word in top_down(heads)[1:]:
+        above[word] += above[heads[word] - 1]
+    return above
+
+
+def tree_depths(heads: Sequence[int]) -> Int[np.ndarray, " word"]:
+    return (_ancestry(heads).sum(1) - 1).astype(np.int16)
+
+
+def tree_distances(heads: Sequence[int]) -> Int[np.ndarray, "word word"]:
+    above = _ancestry(heads)
+    sizes = above.sum(1)
+    return (sizes[:, None] + sizes - 2 * above @ above.T).astype(np.int16)
+
+
+def spanning_trees(distances: Float[np.ndarray, "tree word word"]) -> Int[np.ndarray, "tree word"]:
+    """Each word's parent in a minimum spanning tree that hangs from word 0, whose own is -1.
+
+    Prim's algorithm on all the trees at once. A zero is an edge, and a tie goes to the word
+    that is earlier, or joined earlier.
+    """
+    count, size, _ = distances.shape
+    trees, parents = np.arange(count), np.zeros((count, size), np.int64)
+    nearest, outside = np.full((count, size), np.inf), np.ones((count, size), bool)
+    newest = np.zeros(count, np.int64)
+    for _ in range(size - 1):
+        outside[trees, newest], nearest[trees, newest] = False, np.inf
+        offered = distances[trees, newest]
+        closer = outside & (offered < nearest)
+        np.copyto(nearest, offered, where=closer)
+        np.copyto(parents, newest[:, None], where=closer)
+        newest = nearest.argmin(1)
+    parents[:, :1] = -1
+    return parents

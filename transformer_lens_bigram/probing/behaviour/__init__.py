@@ -1,0 +1,1 @@
+"""What the model itself does: sentence scores and minimal pairs."""

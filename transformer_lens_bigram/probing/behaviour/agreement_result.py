@@ -1,0 +1,119 @@
+"""A model's choices on minimal pairs, and the layers of the right and the wrong items."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import binomtest
+
+from transformer_lens_bigram.errors import InputError
+from transformer_lens_bigram.model.tokens.unknown import unknown_notes
+from transformer_lens_bigram.probing.analysis.evaluation import ProbeEvaluation, structures_of
+from transformer_lens_bigram.probing.behaviour.permutation import p_value
+from transformer_lens_bigram.result import Result
+from transformer_lens_bigram.storage.atomic import PathLike
+from transformer_lens_bigram.treebank.sentence import POOLED, Sentence
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+RIGHT, WRONG = "right", "wrong"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Agreement(Result):
+    """`items` has a row for each pair. With probes, `trees` and `probed` are of its good side."""
+
+    items: pd.DataFrame
+    trees: list[Sentence]
+    probed: ProbeEvaluation | None
+    provenance: dict[str, Any]
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the numbers must know."""
+        return unknown_notes(self.provenance["unknown_share"], "the pairs' words")
+
+    def _shown(self) -> tuple[pd.DataFrame, list[str]]:
+        return self.to_dataframe(), self.notes
+
+    def to_dataframe(self) -> pd.DataFrame:
+        """Accuracy over all pairs and by condition, with Wilson's 95% interval. A tie is wrong."""
+        conditions = list(self.items.groupby("condition"))
+        conditions = conditions if len(conditions) > 1 else []
+        rows = []
+        for condition, items in [(POOLED, self.items), *conditions]:
+            right, count = int(items[RIGHT].sum()), len(items)
+            low, high = binomtest(right, count).proportion_ci(method="wilson")
+            ties = (items["good_score"] == items["bad_score"]).sum()
+            rows.append((condition or "none", count, right, ties, right / count, low, high))
+        names = ["condition", "pairs", RIGHT, "ties", "accuracy", "low", "high"]
+        return pd.DataFrame(rows, columns=names)
+
+    def expected_layers(self, *, clamp: bool = False, seed: int = 0) -> pd.DataFrame:
+        """Each structure's Expected Layer in the right items, and in the wrong ones if any."""
+        probed = self._probed()
+        estimates = probed.estimates(clamp, seed)
+        return pd.DataFrame(
+            {"structure": structure, "items": outcome}
+            | estimates.estimate(arcs).columns("expected_layer")
+            | probed.extent(arcs)
+            for structure, _, sides in self._cells()
+            for outcome, arcs in sides.items()
+            if len(arcs)
+        )
+
+    def differences(self, *, clamp: bool = False, seed: int = 0) -> pd.DataFrame:
+        """The wrong items' Expected Layer less the right items', and its permutation tests.
+
+        `p` shuffles outcomes among all items, and `p_by_condition` within each condition.
+        """
+        probed, rows = self._probed(), []
+        estimates = probed.estimates(clamp, seed)
+        for structure, arcs, sides in self._cells():
+            sentences, found = estimates.by_sentence(arcs)
+            items = self.items.iloc[sentences]
+            wrong, conditions = ~items[RIGHT].to_numpy(), pd.factorize(items["condition"])[0]
+            gap = estimates.estimate(sides[WRONG]) - estimates.estimate(sides[RIGHT])
+            strata = {"p": np.zeros_like(conditions), "p_by_condition": conditions}
+            rows.append(
+                {"structure": structure, RIGHT: (~wrong).sum(), WRONG: wrong.sum()}
+                | gap.columns("difference")
+                | {p: p_value(found, wrong, s, clamp=clamp, seed=seed) for p, s in strata.items()}
+            )
+        return pd.DataFrame(rows)
+
+    def examples(self) -> dict[str, Sentence]:
+        """The first wrong item, and the first right one of its condition, by a title for each."""
+        items = self.items.drop(index=list(self._probed().skipped))
+        wrong, right = items[~items[RIGHT]].head(1), items[items[RIGHT]]
+        alike = right[right["condition"].isin(wrong["condition"])]
+        chosen = {WRONG: wrong, RIGHT: (alike if len(alike) else right).head(1)}
+        return {
+            f"item {index + 1}, {outcome}": self.trees[index]
+            for outcome, rows in chosen.items()
+            for index in rows.index
+        }
+
+    def plot(self, path: PathLike | None = None, **options: Any) -> "Figure":
+        """The paper's Figure 5, with the options of `expected_layers`; or else the accuracy."""
+        from transformer_lens_bigram.report.figures import agreement as agreement_figures
+
+        if not (self.probed and self.probed.has_expected_layers):
+            return self._dots(
+                self.to_dataframe(), path, label="condition", value="accuracy", interval=""
+            )
+        table = self.expected_layers(**options)
+        return agreement_figures.by_outcome(table, self.provenance["model"]["name"], path)
+
+    def _probed(self) -> ProbeEvaluation:
+        if self.probed is None:
+            raise InputError("This needs probes. Give probes= to evaluate_agreement.")
+        return self.probed
+
+    def _cells(self) -> Iterator[tuple[str, pd.DataFrame, dict[str, pd.DataFrame]]]:
+        for structure, arcs in structures_of(self._probed().arcs):
+            right = self.items[RIGHT].to_numpy()[arcs["sentence"]]
+            yield structure, arcs, {RIGHT: arcs[right], WRONG: arcs[~right]}

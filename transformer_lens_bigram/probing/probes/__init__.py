@@ -1,0 +1,1 @@
+"""The kinds of probe, and their training."""

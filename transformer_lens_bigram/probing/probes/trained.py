@@ -1,0 +1,290 @@
+"""Trained probes: using, saving and loading them."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from torch import Tensor
+
+from transformer_lens_bigram.errors import InputError
+from transformer_lens_bigram.model.anatomy import Model, device_of
+from transformer_lens_bigram.model.borrowing import borrows_model
+from transformer_lens_bigram.model.hooking import hooks_record
+from transformer_lens_bigram.model.identity import ModelIdentity, identify
+from transformer_lens_bigram.model.residuals import require_readable
+from transformer_lens_bigram.model.tokens.unknown import require_mostly_known
+from transformer_lens_bigram.probing.analysis import scoring
+from transformer_lens_bigram.probing.analysis.arcs import gold_arcs
+from transformer_lens_bigram.probing.analysis.evaluation import LayerScores, ProbeEvaluation
+from transformer_lens_bigram.probing.analysis.layouts import Layouts, laid_out
+from transformer_lens_bigram.probing.analysis.parses import Edge, Parses
+from transformer_lens_bigram.probing.analysis.scoring import exact_distances, predicted_depths
+from transformer_lens_bigram.probing.probes.overlap import SEEN, overlap_notes, overlap_of
+from transformer_lens_bigram.probing.probes.probe import Probe, in_groups, project
+from transformer_lens_bigram.probing.states.reader import Cache, Readable, StateReader
+from transformer_lens_bigram.probing.states.word_states import WordStates
+from transformer_lens_bigram.result import Result
+from transformer_lens_bigram.storage.atomic import PathLike, absolute
+from transformer_lens_bigram.storage.header import Format
+from transformer_lens_bigram.storage.tensors import load_tensors, require_replaceable, save_tensors
+from transformer_lens_bigram.treebank.sentence import Sentence, treebank_hash
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+logger = logging.getLogger(__name__)
+
+FORMAT = Format("probes", version=1)
+FILE_NAME = "probes.safetensors"
+
+_RECORD = ("seed", "layer", "epochs", "dev_loss")
+_WEIGHTS = ("projection", "mixing")
+_OVERRIDE = "to read this one all the same, give --other-weights (probes.for_model(model))"
+_KEY = "seed{seed}.layer{layer}.{}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Probes(Result):
+    """A probe for each seed and layer, in that order, and the model that they were trained on.
+
+    Where a method takes `layer` and `seed`, the defaults are the first seed and its layer of
+    lowest dev loss. A sentence that the model cannot read gives None.
+    """
+
+    probes: tuple[Probe, ...]
+    settings: dict[str, Any]
+    model: ModelIdentity
+    seen: dict[str, Tensor]  # a key for each training and each dev sentence
+
+    @property
+    def seeds(self) -> list[int]:
+        return sorted({probe.seed for probe in self.probes})
+
+    @property
+    def layers(self) -> list[int]:
+        return sorted({probe.layer for probe in self.probes})
+
+    def __repr__(self) -> str:
+        kind, recipe = self.settings["kind"], self.settings["recipe"]["name"]
+        extent = f"layers {self.layers}, seeds {self.seeds}"
+        return f"Probes({self.model.name}, {kind}, {recipe} recipe, {extent})"
+
+    def to_dataframe(self) -> pd.DataFrame:
+        """How long each probe trained, and its best loss on the dev sentences."""
+        return pd.DataFrame(self._records())
+
+    def plot(self, path: PathLike | None = None) -> "Figure":
+        """Each probe's loss on the dev sentences."""
+        table = self.to_dataframe()
+        table["seed"] = "seed " + table["seed"].astype(str)
+        return self._dots(table, path, label="layer", value="dev_loss", panel="seed")
+
+    def probe(self, *, layer: int | None = None, seed: int | None = None) -> Probe:
+        wanted = self.seeds[0] if seed is None else seed
+        matches = [p for p in self.probes if p.seed == wanted and layer in (None, p.layer)]
+        if not matches:
+            raise InputError(f"Choose a layer from {self.layers} and a seed from {self.seeds}.")
+        return min(matches, key=lambda probe: probe.dev_loss)
+
+    def for_model(self, model: Model) -> "Probes":
+        """The same probes, to read another model of the same sizes, such as an ablated one."""
+        require_readable(model)
+        self.model.require_same_sizes(other := identify(model), "These probes")
+        origin = {"trained_on": {"name": self.model.name, "digest": self.model.digest}}
+        return replace(self, model=other, settings=origin | self.settings)
+
+    def distances(
+        self,
+        model: Model,
+        sentences: Readable,
+        *,
+        layer: int | None = None,
+        seed: int | None = None,
+        cache: Cache = False,
+    ) -> list[Float[Tensor, "word word"] | None]:
+        """Each sentence's squared distances, punctuation included."""
+        self.require_depth(False)
+        probe = self.probe(layer=layer, seed=seed)
+        return self._each(model, sentences, probe, cache, lambda p, _: exact_distances(p))[1]
+
+    def depths(
+        self,
+        model: Model,
+        sentences: Readable,
+        *,
+        layer: int | None = None,
+        seed: int | None = None,
+        cache: Cache = False,
+    ) -> list[Float[Tensor, " word"] | None]:
+        """Each word's squared norm, which a depth probe makes its depth in the tree."""
+        self.require_depth(True)
+        probe = self.probe(layer=layer, seed=seed)
+        return self._each(model, sentences, probe, cache, lambda p, _: predicted_depths(p))[1]
+
+    def parse(
+        self,
+        model: Model,
+        sentences: Readable,
+        *,
+        layer: int | None = None,
+        seed: int | None = None,
+        cache: Cache = False,
+    ) -> Parses:
+        """Each sentence's minimum spanning tree, over the words that are not punctuation."""
+        self.require_depth(False)
+        probe = self.probe(layer=layer, seed=seed)
+        return Parses(*self._each(model, sentences, probe, cache, _edges), probe.seed, probe.layer)
+
+    @borrows_model
+    def layouts(
+        self,
+        model: Model,
+        sentences: Readable | Mapping[str, Any],
+        *,
+        seed: int | None = None,
+        titles: Sequence[str] = (),
+    ) -> Layouts:
+        """Each layer's distances on a plane. A dictionary's keys serve as the `titles`."""
+        self.require_depth(False)
+        probes = tuple(self.probe(layer=layer, seed=seed) for layer in self.layers)
+        if isinstance(sentences, Mapping):
+            titles, sentences = list(sentences), list(sentences.values())
+        states, tables = self._states(model, sentences, probes, False), {}
+        titles = titles or [f"sentence {n + 1}" for n in range(len(states))]
+        if not len(set(titles)) == len(titles) == len(states):
+            raise InputError(f"Give each of the {len(states)} sentences a title of its own.")
+        for members, points in project(probes, states, device_of(model)):
+            distances = exact_distances(points).numpy().swapaxes(0, 1)
+            for index, squared in zip(members, distances, strict=True):
+                if not all((sentence := states.sentences[index]).punctuation):
+                    tables[index] = laid_out(titles[index], sentence, self.layers, squared)
+        if not tables:
+            raise InputError("No sentence can be drawn: each is skipped, or has no word.")
+        table = pd.concat([tables[index] for index in sorted(tables)], ignore_index=True)
+        table.insert(1, "seed", probes[0].seed)
+        made = {"sentences": treebank_hash(states.sentences), "unknown_share": states.unknown_share}
+        return Layouts(table, self._provenance(states) | made)
+
+    @borrows_model
+    def evaluate(
+        self, model: Model, sentences: Readable, *, cache: Cache = None, progress: bool = False
+    ) -> LayerScores:
+        """Score every probe against gold trees. Distance probes give a ProbeEvaluation."""
+        states = self._states(model, sentences, self.probes, cache, progress, with_trees=True)
+        device, table = device_of(model), self.to_dataframe()[["seed", "layer"]]
+        groups = in_groups(self.probes, *self.probes[0].projection.shape)
+        require_mostly_known(states.unknown_share, "these sentences' words")
+        overlap = overlap_of(states.sentences, self.seen, self.settings)
+        provenance = self._provenance(states) | {"test": states.summary(), "overlap": overlap}
+        for note in overlap_notes(overlap, len(states)):
+            logger.warning(note)
+        arcs = gold_arcs(states.sentences, states.kept)
+        if arcs.empty:
+            raise InputError(
+                "No sentence can be scored: each is skipped, or has no arc between words."
+            )
+        if self.settings["kind"] == "depth":
+            parts = [pd.DataFrame(scoring.score_depths(group, states, device)) for group in groups]
+            return LayerScores(
+                table.join(pd.concat(parts, ignore_index=True)), states.skipped, provenance
+            )
+        scored = [scoring.score_distances(group, states, arcs, device) for group in groups]
+        found, spearman = (np.concatenate(part, -1) for part in zip(*scored, strict=True))
+        table = table.assign(
+            uuas=found.mean(0), spearman=spearman, chain_uuas=(arcs["length"] == 1).mean()
+        )
+        found = found.reshape(len(arcs), len(self.seeds), len(self.layers))
+        return ProbeEvaluation(table, states.skipped, provenance, arcs, found)
+
+    def _provenance(self, states: WordStates) -> dict[str, Any]:
+        hooks = dict.fromkeys([*self.settings.get("hooks", ()), *states.origin.hooks])
+        return {"model": self.model.record(), "settings": self.settings} | hooks_record(list(hooks))
+
+    def save(self, path: PathLike) -> None:
+        require_replaceable(_file(path), FORMAT)
+        tensors = {
+            _KEY.format(name, **vars(probe)): getattr(probe, name)
+            for probe in self.probes
+            for name in _WEIGHTS
+        }
+        tensors |= {f"seen.{split}": keys for split, keys in self.seen.items()}
+        save_tensors(
+            _file(path),
+            FORMAT,
+            tensors,
+            probes=self._records(),
+            settings=self.settings,
+            model=self.model.record(),
+        )
+
+    def _records(self) -> list[dict[str, Any]]:
+        return [{name: getattr(probe, name) for name in _RECORD} for probe in self.probes]
+
+    def require_depth(self, wanted: bool) -> None:
+        if (self.settings["kind"] == "depth") != wanted:
+            needed = "depth" if wanted else "cumulative or single"
+            raise InputError(f"This needs {needed} probes, and these are {self.settings['kind']}.")
+
+    def _states(
+        self,
+        model: Model,
+        sentences: Readable,
+        probes: tuple[Probe, ...],
+        cache: Cache,
+        progress: bool = False,
+        with_trees: bool = False,
+    ) -> WordStates:
+        layers = sorted({layer for probe in probes for layer in probe.reads})
+        reader = StateReader(model, bos=self.settings["bos"], cache=cache, progress=progress)
+        self.model.require_same_streams(reader.origin.model, "These probes", remedy=_OVERRIDE)
+        return reader.read([sentences], layers, with_trees=with_trees)[0]
+
+    @borrows_model
+    def _each(
+        self,
+        model: Model,
+        sentences: Readable,
+        probe: Probe,
+        cache: Cache,
+        predict: Callable[[Tensor, list[Sentence]], Any],
+    ) -> tuple[list[Sentence], list[Any]]:
+        states = self._states(model, sentences, (probe,), cache)
+        results: list[Any] = [None] * len(states)
+        for members, points in project([probe], states, device_of(model)):
+            predictions = predict(points[0], [states.sentences[index] for index in members])
+            for index, prediction in zip(members, predictions, strict=True):
+                results[index] = prediction
+        return states.sentences, results
+
+
+def _edges(
+    points: Float[Tensor, "sentence word rank"], sentences: list[Sentence]
+) -> Iterator[list[Edge]]:
+    trees = scoring.predicted_trees(exact_distances(points)[None].numpy(), sentences)[0]
+    for sentence, parents in zip(sentences, trees, strict=True):
+        ids = [word for word, mark in enumerate(sentence.punctuation, start=1) if not mark]
+        ends = ((ids[place], ids[parents[place]]) for place in range(1, len(ids)))
+        yield sorted((min(pair), max(pair)) for pair in ends)
+
+
+def _file(path: PathLike) -> PathLike:
+    return absolute(path) / FILE_NAME if absolute(path).is_dir() else path
+
+
+def load_probes(path: PathLike, model: Model | None = None) -> Probes:
+    """Open saved probes, from their file or a run's folder. They refuse any other model."""
+    tensors, fields = load_tensors(_file(path), FORMAT)
+    trained_on = ModelIdentity(**fields["model"])
+    if model is not None:
+        require_readable(model)
+        trained_on.require_same_streams(identify(model), f"The probes in {path}", remedy=_OVERRIDE)
+    probes = []
+    for record in fields["probes"]:
+        weights = {name: tensors[_KEY.format(name, **record)] for name in _WEIGHTS}
+        probes.append(Probe(**record | weights))
+    seen = {split: tensors[key] for split in SEEN if (key := f"seen.{split}") in tensors}
+    return Probes(tuple(probes), fields["settings"], trained_on, seen)

@@ -1,0 +1,110 @@
+"""Training a probe for every layer and seed, in a way that outlasts being killed."""
+
+import dataclasses
+from collections.abc import Iterable
+from itertools import product
+from typing import Any
+
+import torch
+
+from transformer_lens_bigram.errors import InputError, require_whole_numbers
+from transformer_lens_bigram.model.anatomy import Model, device_of
+from transformer_lens_bigram.model.borrowing import borrows_model
+from transformer_lens_bigram.model.tokens.unknown import require_mostly_known
+from transformer_lens_bigram.probing.probes.batches import Examples
+from transformer_lens_bigram.probing.probes.overlap import SEEN, sentence_keys
+from transformer_lens_bigram.probing.probes.probe import in_groups
+from transformer_lens_bigram.probing.probes.recipe import recipe_named
+from transformer_lens_bigram.probing.probes.resuming import SavedEpoch, require_same_run
+from transformer_lens_bigram.probing.probes.trained import Probes
+from transformer_lens_bigram.probing.probes.trainer import Trainer
+from transformer_lens_bigram.probing.states.reader import (
+    Cache,
+    Layers,
+    Readable,
+    StateReader,
+    checked_layers,
+)
+from transformer_lens_bigram.progress import progress_bar
+from transformer_lens_bigram.storage.atomic import PathLike
+from transformer_lens_bigram.treebank.schemes import frequent_labels
+
+KINDS = ("cumulative", "single", "depth")
+MOST_SEED = 2**32 - 1
+_BAR = "Probes: {percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]"
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+@borrows_model
+def train_probes(
+    model: Model,
+    train: Readable,
+    dev: Readable,
+    *,
+    layers: Layers = None,
+    seeds: int | Iterable[int] = (1,),
+    recipe: str = "fast",
+    kind: str = "cumulative",
+    bos: bool = True,
+    cache: Cache = None,
+    folder: PathLike | None = None,
+    progress: bool = False,
+) -> Probes:
+    """Train a probe for each layer and seed, and keep each one's best epoch on `dev`.
+
+    A "cumulative" probe mixes the layers up to its own. "single" and "depth" are Hewitt and
+    Manning's, on one layer. With a `folder`, the same call goes on from where it was stopped.
+    """
+    reader = StateReader(model, bos=bos, cache=cache, progress=progress)
+    layers = checked_layers(model, layers)
+    seeds = require_whole_numbers("seeds", seeds, most=MOST_SEED)
+    plan, width = recipe_named(recipe), model.cfg.d_model
+    settings = settings_of(recipe, kind, bos)
+    if folder is not None:
+        require_same_run(folder, reader.origin, settings)
+    states = reader.read([train, dev], layers_read(kind, layers), with_trees=True)
+    settings |= {"train": states[0].summary(), "dev": states[1].summary()}
+    for part in states:
+        require_mostly_known(part.unknown_share, "these sentences' words")
+    if hooks := [*dict.fromkeys(name for part in states for name in part.origin.hooks)]:
+        settings["hooks"] = hooks
+    settings["labels"] = frequent_labels(states[0].sentences)
+    if folder is not None:
+        for part in states:
+            require_same_run(folder, part.origin, settings)
+    target, device = "depth" if kind == "depth" else "distance", device_of(model)
+    examples = (
+        Examples(states[0], target, device, "training"),
+        Examples(states[1], target, device, "dev"),
+    )
+
+    probes, steps = [], plan.epochs(len(examples[0])) * plan.steps(len(examples[0]))
+    total = len(seeds) * len(layers) * steps
+    with progress_bar(progress, total=total, bar_format=_BAR) as bar:
+        for seed, group in product(seeds, in_groups(layers, width, plan.rank_for(width))):
+            trainer = Trainer(
+                *examples, plan, seed=seed, layers=group, cumulative=kind == "cumulative"
+            )
+            checkpoint = (
+                None if folder is None else SavedEpoch(folder, trainer, reader.origin, settings)
+            )
+            end = bar.n + len(group) * steps
+            while not trainer.finished:
+                trainer.run_epoch(bar.update)
+                if checkpoint:
+                    checkpoint.update()
+            bar.update(end - bar.n)
+            probes += trainer.probes()
+    seen = {split: sentence_keys(part.sentences) for split, part in zip(SEEN, states, strict=True)}
+    return Probes(tuple(probes), settings, reader.origin.model, seen)
+
+
+def settings_of(recipe: str, kind: str, bos: bool) -> dict[str, Any]:
+    return {"kind": kind, "recipe": dataclasses.asdict(recipe_named(recipe)), "bos": bool(bos)}
+
+
+def layers_read(kind: str, layers: list[int]) -> list[int]:
+    if kind not in KINDS:
+        raise InputError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}.")
+    return list(range(layers[-1] + 1)) if kind == "cumulative" else layers

@@ -1,0 +1,1 @@
+"""Extracting word states from a model, and keeping them on disk."""

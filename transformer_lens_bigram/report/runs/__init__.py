@@ -1,0 +1,1 @@
+"""The folders of results that whole runs leave."""

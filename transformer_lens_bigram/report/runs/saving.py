@@ -1,0 +1,59 @@
+"""A result of Python's as the folder that its command would leave."""
+
+from transformer_lens_bigram.bigram.analysis.head_map import HeadMap
+from transformer_lens_bigram.bigram.evaluation.result import Evaluation
+from transformer_lens_bigram.bigram.evaluation.sweep import EvaluationSweep
+from transformer_lens_bigram.errors import InputError
+from transformer_lens_bigram.probing.analysis.evaluation import MIN_SHARE, LayerScores
+from transformer_lens_bigram.probing.analysis.layouts import Layouts
+from transformer_lens_bigram.probing.behaviour.agreement_result import Agreement
+from transformer_lens_bigram.probing.runs import ProbeRun, ProbeSweep
+from transformer_lens_bigram.report.runs import agreement as agreement_run
+from transformer_lens_bigram.report.runs import bigram as bigram_runs
+from transformer_lens_bigram.report.runs import kinds
+from transformer_lens_bigram.report.runs import probing as probe_run
+from transformer_lens_bigram.result import Result
+from transformer_lens_bigram.storage.atomic import PathLike
+from transformer_lens_bigram.storage.naming import folders_for
+
+
+def save_results(
+    result: Result, folder: PathLike, *, clamp: bool = False, overwrite: bool = False
+) -> None:
+    """Write a result's tables, figures and record, from which `write_report` can work.
+
+    It takes evaluations, head maps, probes' scores, layouts, agreement, and sweeps, whose models
+    and corpora get a subfolder each. With `clamp`, Expected Layers count no losses. Results
+    of another model, data or hooks are replaced only with `overwrite`.
+    """
+    if isinstance(result, ProbeSweep):
+        for name, own in folders_for(folder, result).items():
+            save_results(result[name], own, clamp=clamp, overwrite=overwrite)
+    elif isinstance(result, EvaluationSweep):
+        models, corpora = zip(*result, strict=True)
+        for (model, corpus), found in result.items():
+            for evaluation in found.values():
+                own = folders_for(folders_for(folder, models)[model], corpora)[corpus]
+                save_results(evaluation, own, overwrite=overwrite)
+    elif isinstance(result, Evaluation):
+        with kinds.EVALUATIONS[result.TASK].claim(folder, overwrite) as out:
+            bigram_runs.save_evaluation(out, result)
+    elif isinstance(result, HeadMap):
+        with kinds.HEAD_MAP.claim(folder, overwrite) as out:
+            bigram_runs.save_head_map(out, result)
+    elif isinstance(result, ProbeRun | LayerScores):
+        run = result if isinstance(result, ProbeRun) else ProbeRun(result)
+        with kinds.PROBING.claim(folder, overwrite) as out:
+            probe_run.save(out, run, {}, clamp=clamp, min_share=MIN_SHARE)
+    elif isinstance(result, Layouts) and result.provenance:
+        with kinds.SENTENCES.claim(folder, overwrite) as out:
+            probe_run.save_layouts(out, result)
+    elif isinstance(result, Agreement):
+        with kinds.AGREEMENT.claim(folder, overwrite) as out:
+            tables = agreement_run.tables_of(result, clamp=clamp)
+            agreement_run.save(out, result, tables, None, clamp=clamp)
+    else:
+        raise InputError(
+            f"A report has no place for {type(result).__name__}. Save its to_dataframe() with "
+            "save_csv."
+        )

@@ -1,0 +1,1 @@
+"""Minimal pairs, and the layouts that they are published in."""

@@ -1,0 +1,151 @@
+"""Minimal pairs, and the files that they come in."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from transformer_lens_bigram.errors import InputError
+from transformer_lens_bigram.quoting import quote
+from transformer_lens_bigram.storage.atomic import Sources
+from transformer_lens_bigram.storage.listing import distinct_files, plain_name
+from transformer_lens_bigram.storage.records import at_line, is_json, json_values, read_lines
+from transformer_lens_bigram.treebank.pairs import lines as pair_lines
+from transformer_lens_bigram.treebank.pairs.columns import (
+    Sides,
+    as_sides,
+    column_name,
+    condition_of,
+    only_sides,
+)
+from transformer_lens_bigram.treebank.pairs.judgements import UNSPACED, without_marks
+from transformer_lens_bigram.treebank.pairs.tables import Record, table_records
+from transformer_lens_bigram.treebank.sentence import Sentence
+
+_LINE_ORDERS = (pair_lines.GOOD_FIRST, pair_lines.BAD_FIRST)
+_UNSPACED_BREAK = re.compile(rf"(?<={UNSPACED})\n(?={UNSPACED})")
+_JSON_STRING = re.compile(r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"')
+
+# A line's number, the good sentence, the bad one and their condition.
+Entry = tuple[int, Any, Any, str]
+
+
+@dataclass(frozen=True, slots=True)
+class MinimalPair:
+    """A grammatical sentence and its ungrammatical twin. `tree` is the first one's parse.
+
+    Marks of judgement, such as a star, are dropped from the twin.
+    """
+
+    good: str
+    bad: str
+    condition: str = ""
+    tree: Sentence | None = None
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(text, str) and text.strip() for text in (self.good, self.bad)):
+            raise InputError(f"A pair is two sentences, not {(self.good, self.bad)!r:.80}.")
+        object.__setattr__(self, "bad", without_marks(self.good, self.bad))
+        if self.tree and "".join(self.tree.text.split()) != "".join(self.good.split()):
+            raise InputError(f"{quote(self.good[:60])} has the tree of {self.tree}. Give its own.")
+
+
+def as_pairs(items: Any) -> list[MinimalPair]:
+    """Each item is a MinimalPair, or a tuple of its fields."""
+    given = list(items) if isinstance(items, Iterable) else []
+    shaped = (
+        isinstance(item, MinimalPair) or (isinstance(item, tuple | list) and 2 <= len(item) <= 4)
+        for item in given
+    )
+    if not given or not all(shaped):
+        raise InputError("Expected a list of (good, bad) pairs. Read a file with read_pairs.")
+    return [item if isinstance(item, MinimalPair) else MinimalPair(*item) for item in given]
+
+
+def read_pairs(
+    sources: Sources, *, columns: Sequence[str | int] | None = None, encoding: str = "utf-8"
+) -> list[MinimalPair]:
+    """The pairs of tables and JSON files, such as BLiMP's. Each file is read once.
+
+    Unless the layout is a known one, `columns` says where the good and the bad sentence are: two
+    names, two numbers from 1 if there is no header, or "odd" and "even" for one sentence a line.
+    """
+    chosen = as_sides(columns)
+    endings = (".txt",) if chosen in _LINE_ORDERS else (".jsonl", ".csv", ".tsv")
+
+    def belongs(name: str) -> bool:
+        return name.endswith(endings) or name in pair_lines.ZORRO_FILES
+
+    def missing(source: str) -> InputError:
+        return InputError(f"There are no pairs at {source}. Give a .jsonl, .csv or .tsv file.")
+
+    files = distinct_files(sources, belongs, missing)
+    return [pair for file in files for pair in _read_file(file, chosen, encoding)]
+
+
+def _read_file(path: Path, chosen: Sides | None, encoding: str) -> list[MinimalPair]:
+    if plain_name(path).endswith((".pickle", ".pkl", ".xlsx", ".xls", ".ods", ".parquet")):
+        raise InputError(f"{path} is not text. Export its pairs as JSON Lines or CSV.")
+    pairs = []
+    for number, good, bad, condition in _entries(read_lines(path, encoding), path, chosen):
+        try:
+            pairs.append(MinimalPair(good, bad, condition))
+        except InputError as error:
+            raise at_line(path, number, error) from None
+    if not pairs:
+        raise InputError(f"{path} holds no pairs.")
+    return pairs
+
+
+def _entries(lines: list[str], path: Path, chosen: Sides | None) -> Iterator[Entry]:
+    if not any(line.strip() for line in lines):
+        return
+    if is_json(lines):
+        yield from _json_entries(lines, path, chosen)
+    elif (order := chosen or pair_lines.published_order(lines, path)) in _LINE_ORDERS:
+        for number, record in pair_lines.line_records(lines, path):
+            yield _entry(number, record, order)
+    else:
+        yield from _table_entries(*table_records(lines, path, chosen))
+
+
+def _json_entries(lines: list[str], path: Path, chosen: Sides | None) -> Iterator[Entry]:
+    for number, value in json_values(lines, path):
+        if not isinstance(value, dict):
+            raise at_line(path, number, 'write each pair as {"good": ..., "bad": ...}.')
+        names = [column_name(name) for name in value]
+        try:
+            sides = only_sides(names, chosen)
+        except InputError as error:
+            raise at_line(path, number, error) from None
+        yield _entry(number, dict(zip(names, value.values(), strict=True)), sides)
+
+
+def _table_entries(sides: Sides, records: list[Record]) -> Iterator[Entry]:
+    """Our own tables, such as items.csv, hold their sentences as JSON strings."""
+    quoted = [all(_JSON_STRING.fullmatch(record[side]) for side in sides) for _, record in records]
+    ours = all(quoted) or "good_score" in records[0][1]
+    for (number, record), is_quoted in zip(records, quoted, strict=True):
+        if ours and is_quoted:
+            cells = {name: _unquoted(cell) for name, cell in record.items()}
+            yield number, cells[sides[0]], cells[sides[1]], condition_of(cells)
+        else:
+            yield _entry(number, record, sides)
+
+
+def _unquoted(cell: str) -> str:
+    return json.loads(cell) if _JSON_STRING.fullmatch(cell) else cell
+
+
+def _entry(number: int, record: dict[str, Any], sides: Sides) -> Entry:
+    return number, _tidied(record[sides[0]]), _tidied(record[sides[1]]), condition_of(record)
+
+
+def _tidied(text: Any) -> Any:
+    """A sentence on one line, with single spaces. Chinese and Japanese gain none at a break."""
+    if not isinstance(text, str):
+        return text
+    return " ".join(_UNSPACED_BREAK.sub("", unicodedata.normalize("NFC", text)).split())
