@@ -4,6 +4,7 @@ python benchmarks/evaluation.py wikipedia.counts --lexicon wordnet_en/lemmas.txt
 """
 
 import argparse
+from collections import deque
 
 import torch
 from measure import describe_machine, seconds
@@ -54,8 +55,8 @@ def forward_passes(model, ids):
         "direct-mlp",
     ]
     for pattern in patterns:
-        run_lone_tokens(model, ids, pattern, lambda rows, logits: None)
-    run_lone_tokens(model, ids, torch.ones(1, 1, 1), lambda rows, logits: None, keep_position=True)
+        deque(run_lone_tokens(model, ids, pattern), 0)
+    deque(run_lone_tokens(model, ids, torch.ones(1, 1, 1), keep_position=True), 0)
 
 
 def main():

@@ -45,6 +45,12 @@ def fitted(model, counts):
     return tlb.next_log_probs(model, EVERY, pattern=pattern).exp()
 
 
+def sampled(model):
+    """Rounding can move a draw, and so the rest of its row, but hardly the tokens' shares."""
+    unigrams = torch.from_numpy(tlb.sample_counts(model, tokens=600).unigrams)
+    return unigrams / unigrams.sum()
+
+
 BIGRAM_JOBS = {
     "next": lambda m, c, f: [tlb.next_words(m, EVERY, pattern=p) for p in ("flqk", varied)],
     "log-probs": lambda m, c, f: tlb.next_log_probs(m, WORDS, pattern="direct", targets=WORDS),
@@ -69,7 +75,7 @@ BIGRAM_JOBS = {
         tlb.evaluate_phrases(m, c, top_n=3),
     ],
     "fit": lambda m, c, f: fitted(m, c),
-    "samples": lambda m, c, f: tlb.sample_counts(m, tokens=600).lines,
+    "samples": lambda m, c, f: sampled(m),
     "heads": lambda m, c, f: tlb.map_heads(m, c, fitted=varied, top_n=3),
     "compare": lambda m, c, f: [
         tlb.compare_corpora(m, {"once": c, "twice": c + c}),
@@ -180,7 +186,8 @@ def test_inner_loops_add_no_wait_for_the_device(decoders, counts, both, treebank
 @simulated
 def test_an_evaluation_leaves_its_logits_on_the_device(decoders, counts, monkeypatch):
     # The record's hash of the weights is one copy, which a tiny model's logits do not outweigh.
-    monkeypatch.setattr("transformer_lens_bigram.bigram.evaluation.digest", lambda model: "")
+    monkeypatch.setattr("transformer_lens_bigram.bigram.evaluation.result.digest", lambda model: "")
+    monkeypatch.setattr("transformer_lens_bigram.model.identity.digest", lambda model: "")
     queries, passes = len(tlb.select_queries(counts)), 1 + zoo.LAYERS * (zoo.HEADS + 1)
     accelerator.to_host.values = 0
     tlb.map_heads(decoders[0], counts, top_n=3)

@@ -88,7 +88,7 @@ def test_parsing(shaky, tmp_path, monkeypatch):
 
 
 def test_the_table(shaky, folder_of, decoder, tmp_path, monkeypatch):
-    monkeypatch.setattr(table, "_TOKENS_A_WORKER", 30)
+    monkeypatch.setattr(table, "_TOKENS_A_UNIT", 30)
     monkeypatch.chdir(tmp_path)  # where the workers are not
     (tmp_path / "mine.py").write_text("def odd(model, ids):\n    return ids[:, None, None] % 2")
     command = ["table", str(folder_of("gpt2")), "--pattern", "mine.py:odd", "-k", "5"]
@@ -220,7 +220,7 @@ def test_a_scheduler_that_dies_ends_the_job(folder_of, corpus, tmp_path, monkeyp
         doomed.scheduler.kill()
         yield from [["the cat"]] * 50
 
-    monkeypatch.setattr(text.Reader, "blocks", blocks)
+    monkeypatch.setattr(text.TextReader, "blocks", blocks)
     with dask.config.set({"distributed.comm.timeouts.connect": "2s"}):
         doomed = Cluster(tmp_path).refill()
         try:

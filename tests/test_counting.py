@@ -29,7 +29,6 @@ from transformer_lens_bigram.corpus import count_job, text, wrapping
 from transformer_lens_bigram.corpus.gathering import gather_counts
 from transformer_lens_bigram.corpus.segmenting import load_segmenter
 from transformer_lens_bigram.model.tokens.words import WordForms
-from transformer_lens_bigram.storage import listing
 
 LINES = [*sample_lines(60), "café 猫 が 鳴く"]
 TEXT = "\n".join(LINES) + "\n"
@@ -60,7 +59,7 @@ def test_counts_equal_a_plain_loop_whatever_the_block_sizes(
     path, lines = tmp_path_factory.mktemp("text") / "corpus.txt", [*lines, "a"]
     path.write_bytes("\r\n".join(lines).encode())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(listing, "_BLOCK_BYTES", block)
+        patch.setattr("transformer_lens_bigram.storage.lines._BLOCK_BYTES", block)
         patch.setattr(text, "_BLOCK_CHARACTERS", block)
         patch.setattr(count_job, "_FEWEST_TO_MERGE", block)
         counts = tlb.count_bigrams(tokenizer, path)
@@ -374,7 +373,7 @@ def test_saving_with_no_tokens_removes_the_old_ones(count, tmp_path):
 def read(tmp_path):
     def lines_of(content, name="corpus.txt", **options):
         (tmp_path / name).write_text(content, "utf-8")
-        blocks = text.Reader(**options).blocks([tmp_path / name])
+        blocks = text.TextReader(**options).blocks([tmp_path / name])
         return [line for block in blocks for line in block]
 
     return lines_of
@@ -398,9 +397,9 @@ def test_wrapped_prose_gives_the_clean_counts(count, caplog):
 def test_paragraphs_are_whole_wherever_blocks_end(tmp_path_factory, block, stretch):
     (path := tmp_path_factory.mktemp("text") / "a.txt").write_text("\n\n".join(WRAPPED))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(listing, "_BLOCK_BYTES", block)
+        patch.setattr("transformer_lens_bigram.storage.lines._BLOCK_BYTES", block)
         patch.setattr(wrapping, "_STRETCH_LINES", stretch)
-        assert list(text.Reader().blocks([path])) == [PARAGRAPHS]
+        assert list(text.TextReader().blocks([path])) == [PARAGRAPHS]
 
 
 def test_wrapped_records_and_wrapped_japanese(read):

@@ -220,7 +220,6 @@ def test_the_commands(folder_of, corpus, result, tmp_path, capsys, caplog):
     assert main(["evaluate", str(folder_of("gpt2")), str(corpus), "--out", str(corpus)]) == 1
     assert main(["evaluate", str(folder_of("gpt2")), str(saved), "--lowercase"]) == 1
     assert main(["evaluate", str(folder_of("gpt2")), str(saved), "--out", str(saved)]) == 1
-    assert "400 lines" in run("count", saved, "--out", saved)
     assert "400 lines" in run("count", f"{saved}*", "--out", tmp_path / "again")
 
     options = ["--lexicon", lexicon, "--queries", 6, "--top-n", 3, 50, "--min-candidates", 2]

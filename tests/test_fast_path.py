@@ -1,6 +1,7 @@
 """The shortcuts change nothing but the time."""
 
 import logging
+from functools import partial
 
 import pytest
 import torch
@@ -13,7 +14,9 @@ from tests.checks import EVERY_TOKEN, assert_close
 from tests.oracle import Oracle
 from transformer_lens_bigram.heads import lone_tokens
 from transformer_lens_bigram.model.attention import projection
-from transformer_lens_bigram.model.fast import kernel_choice, kernels, memory, shortcuts
+from transformer_lens_bigram.model.fast import kernels, shortcuts
+from transformer_lens_bigram.model.fast.gelu import tanh_gelu
+from transformer_lens_bigram.model.fast.memory import MemoryPool
 from transformer_lens_bigram.model.fast.ranking import top_log_probabilities
 
 
@@ -21,8 +24,8 @@ from transformer_lens_bigram.model.fast.ranking import top_log_probabilities
 def kernel(request, monkeypatch):
     if request.param == "onednn" and not torch.backends.mkldnn.is_available():
         pytest.skip("this torch has no oneDNN")
-    monkeypatch.setenv(kernel_choice.KERNEL_VARIABLE, request.param)
-    return kernel_choice.choose_kernel(0, 0)
+    monkeypatch.setenv(kernels.KERNEL_VARIABLE, request.param)
+    return kernels.KernelChooser(0).for_job(0)
 
 
 @pytest.fixture
@@ -46,7 +49,7 @@ def test_every_kernel_is_used_and_sees_edited_weights(model, folder_of, kernel, 
 
 
 def test_a_kernel_that_miscomputes_is_dropped(shared_model, oracle, log, monkeypatch):
-    monkeypatch.setenv(kernel_choice.KERNEL_VARIABLE, "onednn")
+    monkeypatch.setenv(kernels.KERNEL_VARIABLE, "onednn")
     right = kernels.Kernel.product
     monkeypatch.setattr(kernels.KERNELS["onednn"], "product", lambda *given: 1.001 * right(*given))
     assert_close(tlb.next_log_probs(shared_model, EVERY_TOKEN), oracle.log_probs(EVERY_TOKEN, "fl"))
@@ -59,7 +62,7 @@ def test_kernels_on_wide_strided_and_unaligned_weights(kernel):
     inputs = torch.randn(2, 150, 40)
     for weight in (unaligned, torch.randn(40, 90).T[30:60], torch.randn(20, 80)[:, ::2]):
         bias = torch.randn(len(weight))
-        with kernel.running():
+        with kernel:
             actual = torch.nn.functional.linear(inputs, weight, bias)
         assert_close(actual, (inputs.double() @ weight.double().T + bias).float())
 
@@ -69,14 +72,17 @@ def test_kernels_on_wide_strided_and_unaligned_weights(kernel):
 def test_kernels_on_both_layouts_and_only_a_long_job_copies_them(kernel, width, tokens):
     by_input, by_output = (torch.nn.Parameter(torch.randn(s)) for s in ((20, width), (width, 20)))
     inputs, bias = torch.randn(50, 20), torch.randn(width)
-    kernel = kernel_choice.choose_kernel(tokens, 0)
+    kernel = kernels.KernelChooser(0).for_job(tokens)
     for weight in (by_input, by_output.T, by_input[:, 3:-3]) * 2:
         shift = bias[: weight.shape[1]]
-        with torch.no_grad(), kernel.running():
+        with torch.no_grad(), kernel:
             actual = torch.addmm(shift, inputs, weight)
         assert_close(actual, (inputs.double() @ weight.double() + shift).float().detach())
-    if kernel.name == "onednn":
-        assert kernel._packed_bytes == (tokens > 100) * 4 * 20 * (3 * width - 6)
+    # A copy is the only way in which the kernel could miss an edit that it was promised not to see.
+    by_input.data.zero_()
+    with torch.no_grad(), kernel:
+        saw_the_edit = not (inputs @ by_input).any()
+    assert saw_the_edit == (kernel.name == "torch" or tokens == 100)
 
 
 @pytest.mark.parametrize("trainable", [False, True])
@@ -90,31 +96,33 @@ def test_kernels_keep_gradients_right_beside_a_residual(kernel, trainable):
         return torch.autograd.grad(output.square().sum(), leaves)
 
     expected = gradients(torch.nn.GELU("tanh"))
-    with kernel.running():
-        torch.testing.assert_close(gradients(shortcuts.tanh_gelu), expected, rtol=1e-4, atol=1e-4)
+    with kernel:
+        torch.testing.assert_close(
+            gradients(partial(tanh_gelu, memory=MemoryPool())), expected, rtol=1e-4, atol=1e-4
+        )
 
 
 def test_only_a_large_job_goes_to_onednn_and_only_where_it_is_quick(monkeypatch):
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
     for processor, expected in (("AVX2", "onednn"), ("DEFAULT", "torch")):
         monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda p=processor: p)
-        chosen = [kernel_choice.choose_kernel(tokens, 10**8).name for tokens in (10, 10_000)]
+        chosen = [kernels.KernelChooser(10**8).for_job(tokens).name for tokens in (10, 10_000)]
         assert chosen == ["torch", expected]
 
 
 def test_memory_is_recycled_only_once_its_last_view_is_gone():
-    with memory.recycling():
-        first = memory.large_empty(1024, 1024)
-        address, view = first.data_ptr(), first[3:5].T
-        del first
-        second = memory.large_empty(1024, 1024)
-        assert second.data_ptr() != address
-        del view
-        assert memory.large_empty(1023, 1024).data_ptr() == address
+    pool = MemoryPool()
+    first = pool.empty(1024, 1024)
+    address, view = first.data_ptr(), first[3:5].T
+    del first
+    second = pool.empty(1024, 1024)
+    assert second.data_ptr() != address
+    del view
+    assert pool.empty(1023, 1024).data_ptr() == address
 
 
 def test_a_wrong_shortcut_is_dropped(model, oracle, monkeypatch, log):
-    monkeypatch.setattr(shortcuts, "tanh_gelu", torch.relu)
+    monkeypatch.setattr(shortcuts, "tanh_gelu", lambda values, memory: values.relu())
     assert_close(tlb.next_log_probs(model, EVERY_TOKEN), oracle.log_probs(EVERY_TOKEN, "fl"))
     assert "silent attention" in log.text
     assert "GELU" not in log.text

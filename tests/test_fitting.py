@@ -38,9 +38,10 @@ def test_the_gradient_is_that_of_the_cross_entropy(
 ):
     seen, step = [], fitting._Descent.step
 
-    def spy(descent, gradient):
-        seen.append(([free.detach().clone() for free in descent._free], descent, gradient))
-        step(descent, gradient)
+    def spy(descent, rows):
+        before = [free.detach().clone() for free in descent._free]
+        seen.append((before, descent, descent._engine(descent._batch(rows))))
+        step(descent, rows)
 
     monkeypatch.setattr(fitting._Descent, "step", spy)
     model = load(architecture, **dict.fromkeys(zoo.STEPS, processed))
@@ -48,8 +49,8 @@ def test_the_gradient_is_that_of_the_cross_entropy(
     free, descent, actual = seen[-1]
     free, ids = [part.requires_grad_() for part in free], descent._ids[-96:]
     weights = fitting.Weights(*map(torch.mul, free, descent._units))
-    rows = torch.tensor(counts.matrix[ids].toarray())
-    log_probs = by_the_oracle(oracle_of(architecture), weights, torch.tensor(ids))
+    rows = torch.tensor(counts.matrix[ids.numpy()].toarray())
+    log_probs = by_the_oracle(oracle_of(architecture), weights, ids)
     loss = -(rows / rows.sum(1, True) * log_probs).sum(1).mean()
     expected = torch.cat([part.flatten() for part in torch.autograd.grad(loss, free)])
     torch.testing.assert_close(actual, expected, rtol=0, atol=1e-3 * expected.abs().max())

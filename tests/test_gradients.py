@@ -1,5 +1,6 @@
 """Under a pattern, the user's backward hooks and ablations mean what plain autograd says."""
 
+import copy
 import threading
 from contextlib import ExitStack, contextmanager
 
@@ -201,3 +202,28 @@ def test_ctrl_c_while_the_model_is_given_back(model):
     with pytest.raises(KeyboardInterrupt):
         tlb.next_words(model, [1])
     assert [module.training for module in modules] == before
+
+
+def test_zero_heads_alone_shows_hooks_the_models_own_vectors(any_model):
+    names = [name for name in POINTS if name.endswith("z")]
+    _, plain = any_model.run_with_cache(TOKENS, names_filter=names)
+    with any_model.hooks(tlb.zero_heads(any_model, [(2, 0)])):
+        _, ablated = any_model.run_with_cache(TOKENS, names_filter=names)
+    for name in names:
+        first = 1 if name == names[2] else 0
+        assert_close(ablated[name][:, :, first:], plain[name][:, :, first:])
+
+
+@pytest.mark.parametrize("pattern", ["direct", lambda model, ids: torch.rand(len(ids), 1, 1)])
+def test_a_pass_that_stopped_early_serves_no_other(model, kind, pattern):
+    with tlb.attach(model, pattern):
+        stream = model(TOKENS, stop_at_layer=2)
+        model(TOKENS.flip(1), stop_at_layer=2)
+        cannot_resume = kind == "bridge" and zoo.LENS < (4, 0)
+        with pytest.raises(Exception if cannot_resume else tlb.InputError):
+            model(stream, start_at_layer=2)
+
+
+def test_a_model_is_not_copied_with_its_pattern(model):
+    with tlb.attach(model, "fl"), pytest.raises(tlb.InputError, match="outside `attach`"):
+        copy.deepcopy(model)

@@ -3,6 +3,7 @@
 import argparse
 import json
 import shutil
+from functools import wraps
 from pathlib import Path
 
 import pytest
@@ -20,12 +21,13 @@ SETS = "--train tb/dev.conllu --dev tb/dev.conllu --test tb/dev.conllu"
 @pytest.fixture
 def here(folder_of, corpus, counts, probes, treebank_files, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(folder_of("gpt2"), "m")
+    for name in ("m", "models/a", "models/b"):
+        shutil.copytree(folder_of("gpt2"), name)
     for folder in ("corpus", "tb", "far", "bert"):
         Path(folder).mkdir()
     shutil.copy(corpus, "corpus/a.txt")
     shutil.copy(treebank_files[1], "tb")
-    for name in ("far/b.txt", "words.txt", "mine.py", "pairs.csv"):
+    for name in ("far/b.txt", "words.txt", "mine.py", "bert/items.csv"):
         Path(name).write_text("the\ncat")
     Path("corpus/linked").symlink_to("../far")
     Path("alias.txt").symlink_to("corpus/a.txt")
@@ -69,6 +71,9 @@ def snapshot(folder):
         "arcs m bert tb --treebank --out tb/dev.conllu",
         "arcs m bert text --out bert/layers.csv",
         "agreement m far --out far",
+        "agreement m bert/items.csv --out bert --overwrite",
+        "evaluate models/a corpus --also models/b --save models",
+        f"probe models/a --also models/b {SETS} --out models",
     ],
 )
 def test_no_output_replaces_or_joins_an_input(here, capsys, line):
@@ -159,7 +164,8 @@ def test_what_has_finished_is_saved(here, monkeypatch):
     assert main([*command, "--save=results"]) == 0
     assert {path.stem for path in here.glob("results/*.json")} == {"next", "phrases"}
 
-    def interrupted(model, counts):
+    @wraps(tlb.evaluate_context_words)
+    def interrupted(*given, **options):
         raise KeyboardInterrupt
 
     monkeypatch.setitem(sweep.TASKS, "context", interrupted)

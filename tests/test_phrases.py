@@ -17,7 +17,7 @@ from tests.checks import EVERY_TOKEN, assert_close
 from transformer_lens_bigram.cli.main import main
 from transformer_lens_bigram.corpus.ngrams import phrase_followers
 from transformer_lens_bigram.model.fast import shortcuts
-from transformer_lens_bigram.model.fast.prefixes import continuing
+from transformer_lens_bigram.model.fast.prefixes import empty_prefix
 from transformer_lens_bigram.model.tokens.vocabulary import Vocabulary
 
 LINES = [*corpus_oracle.sample_lines(), *["the cats cat", "New cats."] * 9]
@@ -53,8 +53,10 @@ def test_in_context_scores_equal_a_plain_loop(load, folder_of, architecture, mon
 
 def test_prefixes_are_cached_unless_a_hook_could_tell(model, kind):
     for room in (0, 8):
-        with continuing(model, 10**4, room) as start:
-            assert start.caching or (kind == "bridge" and zoo.LENS < (4, 0))  # it fills no cache
+        stem, widths = empty_prefix(model, 10**4, room).then(torch.tensor([[1, 2, 3]])), []
+        with model.embed.register_forward_hook(lambda *call, w=widths: w.append(call[2].shape[1])):
+            stem.predict(torch.tensor([4]))
+        assert widths == [4 if kind == "bridge" and zoo.LENS < (4, 0) else 1]  # it fills no cache
     widths = []
     model.add_hook("blocks.0.hook_resid_pre", lambda stream, hook: widths.append(stream.shape[1]))
     tlb.context_scores(model, [], [])

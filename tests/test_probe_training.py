@@ -10,14 +10,17 @@ from hypothesis import strategies as st
 
 import transformer_lens_bigram as tlb
 from tests import tree_oracle, zoo
-from transformer_lens_bigram.probing.probes import recipe, resuming
+from transformer_lens_bigram.model.fast.memory import MemoryPool
+from transformer_lens_bigram.probing.probes import resuming
 from transformer_lens_bigram.probing.probes.batches import Examples, packed
-from transformer_lens_bigram.probing.probes.distance_gradient import Objective
+from transformer_lens_bigram.probing.probes.objective import Objective
+from transformer_lens_bigram.probing.probes.recipe import RECIPES
+from transformer_lens_bigram.probing.probes.structural import resolve_kind
 from transformer_lens_bigram.probing.probes.trainer import Trainer
 
 pytestmark = pytest.mark.one_lens
 
-CPU = torch.device("cpu")
+CPU, DISTANCE = torch.device("cpu"), tlb.DistanceProbe()
 
 
 def same(first, second):
@@ -41,28 +44,32 @@ def test_packed_sentences_never_overlap(lengths):
     assert all(row < rows and place < width for row, place in cells)
 
 
-@pytest.mark.parametrize("target", ["distance", "depth"])
-def test_the_loss_and_its_gradients(bert, treebanks, target):
+class ByAutograd(tlb.DistanceProbe):
+    def loss(self, points, targets, parameters):
+        return super().loss(points, targets, parameters)
+
+
+@pytest.mark.parametrize("kind", ["cumulative", ByAutograd, "depth"])
+def test_the_loss_and_its_gradients(bert, treebanks, kind):
+    target, kind = "depth" if kind == "depth" else "distance", resolve_kind(kind)
     states = tlb.word_states(bert, [*treebanks[1], tlb.Sentence(["cat"], [0])])
     heads = [sentence.heads for sentence in states.sentences]
     projections, mixing = torch.randn(3, zoo.WIDTH, 7) / 10, torch.rand(3, zoo.LAYERS + 1)
-    (batch,) = Examples(states, target, CPU, "test").batches(range(25), 25, slice(None))
-    objective, gradient = Objective(CPU), torch.empty_like(projections)
-    objective.forward(batch, projections, mixing)
-    losses = objective.losses()
-    objective.projection_gradient(gradient)
-    for probe, mixing_gradient in enumerate(objective.mixing_gradient()):
+    (batch,) = Examples(states, kind, CPU, "test").batches(range(25), 25, slice(None))
+    objective = Objective(kind, batch, {"projection": projections}, mixing, MemoryPool())
+    losses, gradients = objective.losses(), objective.gradients(of_mixing=True)
+    for probe in range(3):
         leaves = [tensor[probe].double().requires_grad_() for tensor in (projections, mixing)]
         loss = tree_oracle.loss([s.double() for s in states], heads, *leaves, target)
         expected = [loss, *torch.autograd.grad(loss, leaves)]
-        actual = [losses[probe], gradient[probe], mixing_gradient]
+        actual = [losses[probe], gradients["projection"][probe], gradients["mixing"][probe]]
         torch.testing.assert_close(actual, expected, check_dtype=False, rtol=1e-3, atol=1e-4)
 
 
 def test_the_paper_recipe_is_adam_on_the_papers_equations(bert, treebanks):
     train, dev = (tlb.word_states(bert, part) for part in treebanks[:2])
-    examples = [Examples(part, "distance", CPU, "test") for part in (train, dev)]
-    trainer = Trainer(*examples, recipe.RECIPES["paper"], seed=3, layers=[1, 2], cumulative=True)
+    examples = [Examples(part, DISTANCE, CPU, "test") for part in (train, dev)]
+    trainer = Trainer(*examples, DISTANCE, RECIPES["paper"], seed=3, layers=[1, 2])
     start = trainer.state["live.mix"][1]
     b, a, gamma = (
         t.clone().requires_grad_()
@@ -80,7 +87,7 @@ def test_the_paper_recipe_is_adam_on_the_papers_equations(bert, treebanks):
 
     optimiser = torch.optim.Adam([b, a, gamma], lr=1e-3)
     for epoch in range(4):
-        trainer.run_epoch()
+        list(trainer.epoch_steps())
         for members in np.random.default_rng([3, 1, epoch]).permutation(96).reshape(3, 32):
             optimiser.zero_grad()
             loss(train, members).backward()
@@ -93,10 +100,8 @@ def test_the_paper_recipe_is_adam_on_the_papers_equations(bert, treebanks):
 
 
 def test_the_paper_recipe_slows_stops_and_keeps_the_best(bert, treebanks, monkeypatch):
-    examples = Examples(tlb.word_states(bert, treebanks[1]), "distance", CPU, "test")
-    trainer = Trainer(
-        examples, examples, recipe.RECIPES["paper"], seed=1, layers=[0, 1], cumulative=True
-    )
+    examples = Examples(tlb.word_states(bert, treebanks[1]), DISTANCE, CPU, "test")
+    trainer = Trainer(examples, examples, DISTANCE, RECIPES["paper"], seed=1, layers=[0, 1])
     scripts = [[3, 2, 2.5, 1.99995, 2.1, 2.1, 2.1], [10 - epoch / 10 for epoch in range(40)]]
     rates, projections = [], []
     monkeypatch.setattr(
@@ -108,7 +113,7 @@ def test_the_paper_recipe_slows_stops_and_keeps_the_best(bert, treebanks, monkey
     )
     while not trainer.finished:
         rates.append(trainer.state["live.rate"][0].item())
-        trainer.run_epoch()
+        list(trainer.epoch_steps())
         projections.append(trainer.state["live.projection"][:1].clone())
     assert rates[:8] == pytest.approx([1, 1, 1, 0.1, 0.1, 0.01, 0.001, 1])
     assert [probe.epochs for probe in trainer.probes()] == [7, 40]
@@ -142,11 +147,7 @@ def test_the_fast_recipe_ignores_the_scale_of_a_layer(folder_of, treebanks):
 
 @pytest.mark.parametrize("recipe", ["fast", "paper"])
 def test_a_stopped_run_goes_on_to_the_same_result(bert, treebanks, tmp_path, monkeypatch, recipe):
-    monkeypatch.setitem(
-        recipe.RECIPES,
-        recipe,
-        dataclasses.replace(recipe.RECIPES[recipe], most_epochs=5),
-    )
+    recipe = dataclasses.replace(RECIPES[recipe], most_epochs=5)
     monkeypatch.setattr(resuming, "_SECONDS_BETWEEN", 0)
     options = {"seeds": [1, 2], "recipe": recipe}
     unbroken, steps, step = tlb.train_probes(bert, *treebanks[:2], **options), [], Trainer._step

@@ -147,7 +147,7 @@ def test_pythia_in_half_precision(tmp_path):
     for _, _, weights in anatomy.all_parameters(halved):
         if weights.ndim == 2:
             weights.data += 0.2 * weights.std() * torch.randn_like(weights)
-    first_version = {key: value for key, value in pattern.model.items() if key != "embeddings"}
+    first_version = replace(pattern.model, embeddings=None)
     for stored in (pattern, replace(pattern, model=first_version)):
         with pytest.raises(tlb.InputError, match="weights differ"):
             tlb.next_words(halved, [1], pattern=stored)

@@ -240,7 +240,8 @@ def unreadable(sentences, every):
 
 
 @pytest.mark.one_lens
-def test_unknown_words_are_in_the_result_or_refused(bert, probes, treebanks, tmp_path):
+def test_unknown_words_are_in_the_result_or_refused(bert, probes, treebanks, folder_of, tmp_path):
+    causal = tlb.load_model(with_tokenizer(folder_of, tmp_path, bert.tokenizer))
     some, many = unreadable(treebanks[2], 5), unreadable(treebanks[2], 2)
     words = [word for sentence in some for word in sentence.words]
     result = probes.evaluate(bert, some)
@@ -253,6 +254,7 @@ def test_unknown_words_are_in_the_result_or_refused(bert, probes, treebanks, tmp
         lambda: probes.evaluate(bert, many),
         lambda: tlb.train_probes(bert, many, some),
         lambda: tlb.evaluate_agreement(bert, [("the ѣ", "the ѫ")]),
+        lambda: tlb.fit_pattern(causal, tlb.count_bigrams(causal, tmp_path / "corpus.txt"), []),
         lambda: tlb.select_queries(tlb.count_bigrams(bert, tmp_path / "corpus.txt")),
     ):
         with pytest.raises(tlb.InputError, match=r"does not know .* the limit is 25%"):

@@ -57,6 +57,9 @@ from .probing.behaviour.agreement import evaluate_agreement as evaluate_agreemen
 from .probing.behaviour.agreement_items import agreement_pairs as agreement_pairs
 from .probing.behaviour.agreement_result import Agreement as Agreement
 from .probing.behaviour.sentence_scores import score_sentences as score_sentences
+from .probing.probes.kind import ProbeKind as ProbeKind
+from .probing.probes.recipe import Recipe as Recipe
+from .probing.probes.structural import DistanceProbe as DistanceProbe
 from .probing.probes.trained import Probes as Probes
 from .probing.probes.trained import load_probes as load_probes
 from .probing.probes.training import train_probes as train_probes
@@ -66,6 +69,10 @@ from .probing.states.reader import word_states as word_states
 from .probing.states.word_states import WordStates as WordStates
 from .probing.sweep import sweep_probes as sweep_probes
 from .report.page.writer import write_report as write_report
+from .report.runs.agreement import run_agreement as run_agreement
+from .report.runs.bigram import run_evaluation as run_evaluation
+from .report.runs.bigram import run_head_map as run_head_map
+from .report.runs.probing import run_probing as run_probing
 from .report.runs.saving import save_results as save_results
 from .report.tables import load_csv as load_csv
 from .report.tables import save_csv as save_csv

@@ -4,7 +4,7 @@ import argparse
 import importlib
 from pathlib import Path
 
-from experiments.probing import commands
+from experiments.probing import steps
 from experiments.probing.results import Results
 
 MODELS = [
@@ -21,16 +21,16 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--corpus", nargs="+")
     parser.add_argument("--parser", default="en_core_web_lg")
     parser.add_argument("--models", nargs="+", default=MODELS)
-    parser.add_argument("--seeds", default="1-5")
-    parser.add_argument("--pairs", default="1000")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--pairs", type=int, default=1000)
     parser.add_argument("--work", type=Path, default=Path("study"), help="for treebanks and probes")
     parser.add_argument("--out", type=Path, required=True, help="for small tables and figures")
     args = parser.parse_args(argv)
 
     if args.corpus:
-        treebank = commands.parse(args.parser, args.corpus, args.work, args.out)
+        treebank = steps.parse(args.parser, args.corpus, args.work, args.out)
         for model in args.models:
-            commands.study(model, treebank, args.seeds, args.pairs, args.work, args.out)
+            steps.study(model, treebank, args.seeds, args.pairs, args.work, args.out)
     results = Results(args.out, [Path(model).name for model in args.models])
     for name in MODULES:
         importlib.import_module(f"experiments.probing.{name}").run(results)

@@ -13,15 +13,16 @@ import torch
 from transformer_lens_bigram.bigram.next_words import NextWords, next_words
 from transformer_lens_bigram.errors import InputError, first_line, require_count
 from transformer_lens_bigram.heads.patterns import Pattern, for_some_tokens, pattern_name
-from transformer_lens_bigram.jobs.cluster import Cluster, connected
+from transformer_lens_bigram.jobs.cluster import Cluster
 from transformer_lens_bigram.jobs.running import each
+from transformer_lens_bigram.jobs.sweep import models_and_client
 from transformer_lens_bigram.model.anatomy import Model, dtype_of, require_decoder
 from transformer_lens_bigram.model.borrowing import borrowed
 from transformer_lens_bigram.model.fast.slicing import slices_of
 from transformer_lens_bigram.model.hooking import hook_names
 from transformer_lens_bigram.model.identity import ModelIdentity, identify
 from transformer_lens_bigram.model.processed.twin import Checkpoint
-from transformer_lens_bigram.model.sources import Handle, Loadable, folders_of, handles
+from transformer_lens_bigram.model.sources import Handle, Loadable, folders_of
 from transformer_lens_bigram.model.tokens.vocabulary import vocabulary_of
 from transformer_lens_bigram.progress import progress_bar
 from transformer_lens_bigram.storage.atomic import PathLike, absolute, atomic_path
@@ -61,11 +62,10 @@ def save_table(
     """
     require_count("k", k)
     FORMAT.require_replaceable(path, lambda file: pq.read_schema(file).metadata)
-    require_apart([path], folders_of([model]))
     with ExitStack() as stack:
-        scratch = stack.enter_context(atomic_path(path))
-        client = stack.enter_context(connected(cluster))
-        (handle,) = stack.enter_context(handles([model], remote=client is not None)).values()
+        named, client = stack.enter_context(models_and_client([model], cluster))
+        require_apart([path], folders_of(named.values()))
+        (handle,), scratch = named.values(), stack.enter_context(atomic_path(path))
         if client is None:  # so that the parts share what was made from the weights
             stack.enter_context(borrowed(handle.open()))
         with each(_described, [handle], client) as answers:

@@ -3,14 +3,12 @@
 import argparse
 import logging
 import sys
-from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import transformer_lens_bigram as tlb
-from transformer_lens_bigram.cli import options, output
+from transformer_lens_bigram.cli import options, output, treebank_options
 from transformer_lens_bigram.cli.paths import Input, OutputFolder, Results
 from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.report.runs.kinds import AGREEMENT
 
 if TYPE_CHECKING:
     from transformer_lens_bigram.treebank.pairs.reading import MinimalPair
@@ -56,6 +54,7 @@ def register(commands: Any) -> None:
     )
     parser.add_argument("--clamp", action="store_true", help="Expected Layer: count no losses")
     parser.add_argument("--encoding", default="utf-8", help="such as cp932 (default: utf-8)")
+    treebank_options.add_saved_probes(parser)
     options.add_overwrite(parser)
     output.add_format(parser)
     group = parser.add_argument_group("generated items")
@@ -80,35 +79,18 @@ def _pairs(args: argparse.Namespace, probes: "tlb.Probes | None") -> list["Minim
 
 
 def _agreement(args: argparse.Namespace) -> None:
-    from transformer_lens_bigram.probing.behaviour.agreement import provenance
-    from transformer_lens_bigram.report.runs import agreement as agreement_run
+    from transformer_lens_bigram.report.runs.agreement import tables_of
     from transformer_lens_bigram.report.tables import render_first
 
-    probes = None if args.probes is None else tlb.load_probes(args.probes)
+    probes = None if args.probes is None else tlb.load_probes(args.probes, kind=args.kind)
     pairs, model = _pairs(args, probes), options.load_model(args)
-    scoring = {"parser": args.parser, "masking": args.masking, "bos": args.bos}
-    with ExitStack() as stack:
-        if args.folder is not None:
-            out = stack.enter_context(AGREEMENT.claim(args.folder, args.overwrite))
-            if out.before:
-                out.held.require(
-                    agreement_run.identity_of(provenance(model, pairs, probes, **scoring))
-                )
-        result = tlb.evaluate_agreement(model, pairs, probes=probes, progress=True, **scoring)
-        tables = agreement_run.tables_of(result, clamp=args.clamp)
-        if probes and len(tables) == 1:
-            logger.warning(
-                "The Expected Layer needs cumulative probes of every layer, so none is given."
-            )
-        if args.folder is not None:
-            layouts = probes.layouts(model, result.examples()) if probes else None
-            agreement_run.save(
-                out,
-                result,
-                tables,
-                layouts,
-                sources=args.pairs,
-                clamp=args.clamp,
-                generated=options.given(args, _GENERATING),
-            )
+    settings = options.given(args, ["parser", "masking", "bos", "clamp", "overwrite"])
+    settings["sources"] = {"sources": args.pairs, "generated": options.given(args, _GENERATING)}
+    settings["probes"] = probes.for_model(model) if probes and args.other_weights else probes
+    result = tlb.run_agreement(model, pairs, args.folder, progress=True, **settings)
+    tables = tables_of(result, clamp=args.clamp)
+    if probes and len(tables) == 1:
+        logger.warning(
+            "The Expected Layer needs cumulative probes of every layer, so none is given."
+        )
     sys.stdout.write(render_first(list(tables.values()), args.format))

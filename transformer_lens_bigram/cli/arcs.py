@@ -36,6 +36,7 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--save", type=OutputFolder, metavar="DIR", help="keep every layer's trees here, for report"
     )
+    treebank_options.add_saved_probes(parser)
     options.add_overwrite(parser)
     output.add_output(parser)
     treebank_options.add_cache(parser)
@@ -44,7 +45,7 @@ def register(commands: Any) -> None:
 
 
 def _arcs(args: argparse.Namespace) -> None:
-    probes, first = tlb.load_probes(args.probes), args.sentence or 1
+    probes, first = tlb.load_probes(args.probes, kind=args.kind), args.sentence or 1
     sentences = treebank_options.read(args.inputs, args) if args.treebank else args.inputs
     if first > len(sentences):
         raise InputError(f"--sentence must be from 1 to {len(sentences)}.")
@@ -54,6 +55,7 @@ def _arcs(args: argparse.Namespace) -> None:
     # A whole treebank's states are worth keeping, and `probe` may have left them there.
     cache = args.cache or (None if args.treebank and not args.sentence else False)
     model = options.load_model(args)
+    probes = probes.for_model(model) if args.other_weights else probes
     parses = probes.parse(model, sentences, layer=args.layer, seed=args.seed, cache=cache)
     if args.save:
         titles = [f"sentence {first + place}" for place in range(len(sentences))]

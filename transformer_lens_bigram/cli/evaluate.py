@@ -1,13 +1,12 @@
 """`tl-bigram evaluate`."""
 
 import argparse
-from contextlib import ExitStack
 from typing import Any
 
+import transformer_lens_bigram as tlb
 from transformer_lens_bigram.cli import corpus_options, options, output
 from transformer_lens_bigram.cli.paths import Definition, Input, OutputFolder
-from transformer_lens_bigram.report.runs.kinds import EVALUATION_TABLES, EVALUATIONS
-from transformer_lens_bigram.storage.naming import folders_for
+from transformer_lens_bigram.report.runs.kinds import EVALUATION_TABLES
 
 _TASK_OF = {table: task for task, tables in EVALUATION_TABLES.items() for table in tables}
 _SETTINGS = ("top_n", "seed", "batch_size", "longest", "min_sentences", "min_candidates")
@@ -61,33 +60,12 @@ def register(commands: Any) -> None:
 
 
 def _evaluate(args: argparse.Namespace) -> None:
-    from transformer_lens_bigram.bigram.evaluation.sweep import EvaluationPlan, evaluations
-
-    task, models = _TASK_OF[args.table], options.model_sources(args)
-    tasks, required = (list(EVALUATIONS), ["next", task]) if args.save else ([task], [task])
-    settings = options.given(args, [*_SETTINGS, "value_bias", "in_context"])
+    task = _TASK_OF[args.table]
+    settings = options.given(args, [*_SETTINGS, "value_bias", "in_context", "overwrite", "cluster"])
     settings |= {"n_queries": args.queries, "n_pairs": args.pairs}
     settings |= {"lexicon": corpus_options.lexicon(args)} | corpus_options.reading(args)
     settings |= {"patterns": args.pattern} if args.pattern else {}
-    with ExitStack() as stack:
-        outs = {
-            model: {
-                name: stack.enter_context(kind.claim(folder, args.overwrite))
-                for name, kind in EVALUATIONS.items()
-            }
-            for model, folder in (folders_for(args.save, models) if args.save else {}).items()
-        }
-        held = {model: [o.held for o in own.values() if o.before] for model, own in outs.items()}
-        plan, tables = EvaluationPlan(tasks, required, settings, True, held), {}
-        for model, _, result in evaluations(models, {"": args.corpus}, plan, args.cluster):
-            if task == result.TASK:
-                tables[model] = getattr(result, EVALUATION_TABLES[task][args.table])
-            if args.save:
-                _save(outs[model][result.TASK], result)
+    models, part = options.model_sources(args), EVALUATION_TABLES[task][args.table]
+    found = tlb.run_evaluation(models, args.corpus, args.save, task=task, progress=True, **settings)
+    tables = {model: getattr(results[task], part) for (model, _), results in found.items()}
     output.emit(output.stacked(tables), args)
-
-
-def _save(out: Any, result: Any) -> None:
-    from transformer_lens_bigram.report.runs.bigram import save_evaluation
-
-    save_evaluation(out, result)

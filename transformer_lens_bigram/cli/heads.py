@@ -1,14 +1,11 @@
 """`tl-bigram heads`."""
 
 import argparse
-from contextlib import nullcontext
 from typing import Any
 
 import transformer_lens_bigram as tlb
 from transformer_lens_bigram.cli import corpus_options, options, output
 from transformer_lens_bigram.cli.paths import Definition, OutputFile, OutputFolder
-from transformer_lens_bigram.report.runs.kinds import HEAD_MAP
-from transformer_lens_bigram.storage.folder import RunFolder
 
 
 def register(commands: Any) -> None:
@@ -36,31 +33,19 @@ def register(commands: Any) -> None:
 
 
 def _heads(args: argparse.Namespace) -> None:
+    from transformer_lens_bigram.heads.patterns import resolve
     from transformer_lens_bigram.report.figures.drawing import figure_format
-    from transformer_lens_bigram.report.runs.bigram import save_head_map
 
+    # Typos fail before the counting.
+    resolve(args.pattern or "fl")
     if args.plot:
         figure_format(args.plot)
-    with HEAD_MAP.claim(args.save, args.overwrite) if args.save else nullcontext() as out:
-        result = _head_map(args, out)
-        if out:
-            save_head_map(out, result)
+    settings = options.given(args, ["pattern", "n_queries", "top_n", "seed", "batch_size"])
+    settings["fitted"] = resolve(args.fitted) if args.fitted else not args.no_fit
+    settings |= {"lexicon": corpus_options.lexicon(args), "overwrite": args.overwrite}
+    model = options.load_model(args)
+    counts = corpus_options.counts_or_samples(model, args)
+    result = tlb.run_head_map(model, counts, args.save, progress=True, **settings)
     if args.plot:
         result.plot(args.plot)
     output.emit(result.to_dataframe(), args)
-
-
-def _head_map(args: argparse.Namespace, out: RunFolder | None) -> "tlb.HeadMap":
-    from transformer_lens_bigram.bigram.evaluation.result import run_identity
-    from transformer_lens_bigram.heads.patterns import resolve
-
-    resolve(args.pattern or "fl")
-    fitted = args.fitted and resolve(args.fitted)
-    lexicon, model = corpus_options.lexicon(args), options.load_model(args)
-    counts = corpus_options.counts_or_samples(model, args)
-    if out and out.before:
-        out.held.require(run_identity(model, counts, lexicon))
-    if not (fitted or args.no_fit):  # only its weights are shown, so nothing need be held out
-        fitted = tlb.fit_pattern(model, counts, [], seed=args.seed, progress=True)
-    settings = options.given(args, ["pattern", "n_queries", "top_n", "seed", "batch_size"])
-    return tlb.map_heads(model, counts, fitted=fitted, lexicon=lexicon, progress=True, **settings)

@@ -49,6 +49,7 @@ def check_outputs(args: argparse.Namespace) -> None:
     require_apart([*files, *folders], [*_given(args, Input), *read_files])
     saved = [absolute(folder) / name for folder in folders for name in EVERY_NAME]
     require_apart(files, [*_given(args, Results), *saved])
+    require_apart([path for path in saved if path.exists()], _given(args, Input))
 
 
 def _is_file(name: str) -> bool:

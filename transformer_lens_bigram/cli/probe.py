@@ -2,16 +2,15 @@
 
 import argparse
 import sys
-from contextlib import ExitStack
 from itertools import chain
 from typing import Any
 
+import transformer_lens_bigram as tlb
 from transformer_lens_bigram.cli import options, output, treebank_options
-from transformer_lens_bigram.cli.paths import Input, OutputFolder
-from transformer_lens_bigram.report.runs.kinds import PROBING
-from transformer_lens_bigram.storage.naming import folders_for
+from transformer_lens_bigram.cli.paths import Definition, Input, OutputFolder
 
 SPLITS = ("train", "dev", "test")
+_SETTINGS = ("recipe", "kind", "bos", "random_control", "clamp", "min_share", "cache", "cluster")
 
 
 def register(commands: Any) -> None:
@@ -40,9 +39,9 @@ def register(commands: Any) -> None:
     parser.add_argument("--recipe", choices=["fast", "paper"], default="fast", help="default: fast")
     parser.add_argument(
         "--kind",
-        choices=["cumulative", "single", "depth"],
+        type=Definition,
         default="cumulative",
-        help="single and depth are Hewitt and Manning's probes (default: cumulative)",
+        help="cumulative (the default), Hewitt and Manning's single or depth, or FILE.py:NAME",
     )
     parser.add_argument(
         "--no-bos", dest="bos", action="store_false", help="give a causal model no BOS token"
@@ -68,34 +67,25 @@ def register(commands: Any) -> None:
 
 
 def _probe(args: argparse.Namespace) -> None:
-    from transformer_lens_bigram.probing.probes.training import settings_of
-    from transformer_lens_bigram.probing.sweep import ProbePlan, probe_runs
-    from transformer_lens_bigram.report.runs import probing as probe_run
     from transformer_lens_bigram.report.tables import render_first
-    from transformer_lens_bigram.treebank.sentence import treebank_hash
 
-    models, sources = options.model_sources(args), {split: getattr(args, split) for split in SPLITS}
-    treebanks = [treebank_options.read(files, args) for files in sources.values()]
-    seeds, layers = list(chain(*args.seeds)), args.layers and list(chain(*args.layers))
-    extent = {"seeds": seeds, "controls": [probe_run.CONTROL] * args.random_control}
-    identity = probe_run.identity_of(
-        settings_of(args.recipe, args.kind, args.bos), list(map(treebank_hash, treebanks))
-    )
-    settings = {name: getattr(args, name) for name in ("recipe", "kind", "bos", "cache")}
-    settings["layers"], outs, shown = layers, {}, {}
-    with ExitStack() as stack:
-        for model, folder in folders_for(args.folder, models).items():
-            outs[model] = stack.enter_context(PROBING.claim(folder))
-            outs[model].held.require(identity)
-            probe_run.require_no_loss(outs[model], extent | ({"layers": layers} if layers else {}))
-        held = {model: out.held for model, out in outs.items()}
-        plan = ProbePlan(seeds, args.random_control, args.folder, True, settings, held)
-        for model, run in probe_runs(models, treebanks, plan, args.cluster):
-            # A run is saved before its control too, unless that would displace an earlier one.
-            if outs[model].before.get("controls") and not run.control:
-                continue
-            shown[model] = probe_run.save(
-                outs[model], run, sources, clamp=args.clamp, min_share=args.min_share
-            )
-    tables = [dict(zip(shown, same, strict=True)) for same in zip(*shown.values(), strict=False)]
+    sources = {split: getattr(args, split) for split in SPLITS}
+    train, dev, test = (treebank_options.read(files, args) for files in sources.values())
+    settings = options.given(args, _SETTINGS)
+    settings |= {"seeds": chain(*args.seeds), "sources": sources}
+    settings["layers"] = args.layers and chain(*args.layers)
+    models = options.model_sources(args)
+    runs = tlb.run_probing(models, train, dev, test, args.folder, progress=True, **settings)
+    shown = [_tables(run, args) for run in runs.values()]
+    tables = [dict(zip(runs, same, strict=True)) for same in zip(*shown, strict=False)]
     sys.stdout.write(render_first(list(map(output.stacked, tables)), args.format))
+
+
+def _tables(run: "tlb.ProbeRun", args: argparse.Namespace) -> list[Any]:
+    from transformer_lens_bigram.report.figures.probing import most_frequent
+
+    tables, result = [run.to_dataframe()], run.scores
+    if isinstance(result, tlb.ProbeEvaluation) and result.has_expected_layers:
+        settings = options.given(args, ["clamp", "min_share"])
+        tables += [most_frequent(result.expected_layers(**settings)), result.global_lag(**settings)]
+    return tables

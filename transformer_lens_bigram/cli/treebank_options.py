@@ -5,7 +5,7 @@ import re
 from typing import TYPE_CHECKING
 
 import transformer_lens_bigram as tlb
-from transformer_lens_bigram.cli.paths import OutputFolder
+from transformer_lens_bigram.cli.paths import Definition, OutputFolder
 
 if TYPE_CHECKING:
     from transformer_lens_bigram.treebank.sentence import Sentence
@@ -47,4 +47,14 @@ def add_cache(parser: argparse.ArgumentParser) -> None:
         type=OutputFolder,
         metavar="DIR",
         help="where word states are kept (default: your cache folder)",
+    )
+
+
+def add_saved_probes(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("saved probes")
+    group.add_argument("--kind", type=Definition, help="FILE.py:NAME, for a kind of your own")
+    group.add_argument(
+        "--other-weights",
+        action="store_true",
+        help="let the probes read a model of the same sizes that they were not trained on",
     )

@@ -1,9 +1,10 @@
 """One pass over some text, in memory that follows its distinct pairs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -16,12 +17,12 @@ from transformer_lens_bigram.corpus.token_file import TokenFile
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.jobs.cluster import Cluster
 from transformer_lens_bigram.jobs.running import each
+from transformer_lens_bigram.progress import progress_bar
 
 _FEWEST_TO_MERGE = 2**21
 _BYTES_A_UNIT = 2**21
 
 Source = Path | str
-Progress = Callable[[int], object]
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class CountJob:
     keep_tokens: bool
 
     def by_blocks(
-        self, sources: list[Source], cluster: Cluster, progress: Progress, **pool: int
+        self, sources: list[Source], cluster: Cluster, bar: Any, **pool: int
     ) -> BigramCounts:
         """This process reads and tallies, and others tokenise."""
         tally = _Tally(len(self.blank.texts), self.special_ids)
@@ -46,7 +47,7 @@ class CountJob:
                 tally.add(ids)
                 for write in writers:
                     write(ids)
-                progress(len(ids))
+                bar.update(len(ids))
         records = [self.reader.records[source] for source in sources]
         require_distinct(records)
         return replace(
@@ -59,14 +60,14 @@ class CountJob:
             token_files=kept,
         )
 
-    def by_files(self, sources: list[Source], cluster: Cluster, progress: Progress) -> BigramCounts:
+    def by_files(self, sources: list[Source], cluster: Cluster, bar: Any) -> BigramCounts:
         """Workers count whole files, and this process only adds."""
         sums: list[BigramCounts] = []
         with each(self._unit, _units(sources), cluster, brief=True) as parts:
             for part, tokens in parts:
                 kept = tuple(TokenFile.holding(*file) for file in tokens)
                 sums.append(replace(part, token_files=kept))
-                progress(part.tokens)
+                bar.update(part.tokens)
                 # An addition passes over both sides' pairs, so sums of like size go together.
                 while len(sums) > 1 and 2 * sums[-1].matrix.nnz >= sums[-2].matrix.nnz:
                     sums[-2:] = [sums[-2] + sums[-1]]
@@ -75,7 +76,7 @@ class CountJob:
     def _unit(self, sources: list[Source]) -> tuple[BigramCounts, list[tuple[bytes, str]]]:
         if unseen := [s for s in sources if isinstance(s, Path) and not s.exists()]:
             raise InputError(f"A worker cannot see {unseen[0]}. Put the corpus on a shared disk.")
-        counts = self.by_blocks(sources, None, lambda tokens: None)
+        counts = self.by_blocks(sources, None, progress_bar(False))
         tokens = [(file.path.read_bytes(), file.identity) for file in counts.token_files]
         return replace(counts, token_files=()), tokens
 

@@ -49,7 +49,8 @@ def count_bigrams(
     puts the ids in a temporary file, which the evaluation of context words needs. A `cluster`
     reads a corpus of many files itself, and otherwise tokenises what this process reads.
     """
-    names = listed(sources)
+    if not (names := listed(sources)):
+        raise InputError("There is nothing to count. Give a file, a folder or a glob.")
     reader, found = TextReader(encoding, column, markup), find_sources(names)
     tokenizer = _tokenizer(model)
     encoder = Encoder(tokenizer, lowercase=lowercase, segment=segment)
@@ -67,9 +68,9 @@ def count_bigrams(
     job = CountJob(reader, encoder, blank, list(special.ids.values()), special.unknown, keep_tokens)
     with progress_bar(progress, unit="token", unit_scale=True) as bar:
         if cluster is not None and sum(isinstance(s, Path) for s in found) >= _WORTH_SHARING_OUT:
-            counts = job.by_files(found, cluster, bar.update)
+            counts = job.by_files(found, cluster, bar)
         else:
-            counts = job.by_blocks(found, cluster, bar.update, **_pool(segment, found))
+            counts = job.by_blocks(found, cluster, bar, **_pool(segment, found))
     if not counts.unigrams.any():
         raise InputError(f"Found no text that the tokenizer knows in {', '.join(names)}.")
     report_markup(counts.sources, markup)

@@ -19,7 +19,7 @@ from transformer_lens_bigram.heads.patterns import (
 )
 from transformer_lens_bigram.heads.support import prepare, require_supported
 from transformer_lens_bigram.heads.weighting import own_values, taps_for, weighted_heads
-from transformer_lens_bigram.model.anatomy import Model, device_of
+from transformer_lens_bigram.model.anatomy import HEAD_OUTPUT, Model, device_of
 from transformer_lens_bigram.model.borrowing import borrowed, borrows_model, turn_with
 from transformer_lens_bigram.model.processed.twin import Checkpoint
 from transformer_lens_bigram.model.taps import Hooks, Stage, Tap, as_hooks, tapped
@@ -38,7 +38,8 @@ def _taps_on(
     ids = guard.tokens.flatten()
     asked = intervene(model, pattern, ids.repeat(2) if len(ids) == 1 else ids, depth)
     taps = taps_for(model, asked.for_tokens(slice(len(ids))), keep_context=context == "keep")
-    return [*guard.taps(), *taps] if asked.depends_on_tokens else taps
+    reads_out_early = asked.depth is not None and asked.depth < model.cfg.n_layers
+    return [*guard.taps(), *taps] if asked.depends_on_tokens or reads_out_early else taps
 
 
 @borrows_model
@@ -75,20 +76,18 @@ def attach(
 ) -> Iterator[Model]:
     """Apply a pattern to every forward pass inside the block, whatever its tokens."""
 
-    def on_tokens(tokens: Tensor) -> TokenGuard:
-        guard = TokenGuard(model, tokens)
+    def place_taps(guard: TokenGuard) -> None:
         with borrowed(model):
             taps = _taps_on(model, function, guard, context, depth)
         this_pass.close()
         this_pass.enter_context(tapped(model, unfolding + taps))
-        return guard
 
     with turn_with(model), ExitStack() as this_pass:
         with borrowed(model):
             unfolding, function = prepare(model, checkpoint), resolve(pattern)
         # Bad patterns fail here, and constant ones then serve a run that starts from embeddings.
-        on_tokens(torch.zeros(1, 2, dtype=torch.long, device=device_of(model)))
-        with watching_tokens(model, lambda tokens: on_tokens(tokens).confirm()):
+        place_taps(TokenGuard(model, torch.zeros(1, 2, dtype=torch.long, device=device_of(model))))
+        with watching_tokens(model, place_taps):
             yield model
 
 
@@ -107,7 +106,12 @@ def zero_heads(
         require_indices("head", pair[1:], model.cfg.n_heads)
         weights[0, pair[0], pair[1]] = 0
     silencing, blocks = Intervention(weights).checked(model, 1), {int(pair[0]) for pair in pairs}
-    return as_hooks(model, unfolding + weighted_heads(silencing, blocks, Stage.ABLATE))
+    taps = weighted_heads(silencing, blocks, Stage.ABLATE)
+    for tap in unfolding:
+        if tap.name in map(HEAD_OUTPUT.format, blocks):
+            unseen = tap.stage == Stage.CONVERT_BACK  # the user's hooks see what they always do
+            taps.append(tap._replace(stage=Stage.CONVERT_BACK_UNSEEN) if unseen else tap)
+    return as_hooks(model, taps)
 
 
 @borrows_model

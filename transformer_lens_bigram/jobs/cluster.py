@@ -137,10 +137,10 @@ class ClusterJob:
 
 @contextmanager
 def _as_our_errors() -> Iterator[None]:
-    from distributed import KilledWorker
-    from distributed.client import ClosedClientError
+    from distributed import KilledWorker, client
     from distributed.comm import CommClosedError
 
+    closed = getattr(client, "ClosedClientError", CommClosedError)  # earlier releases have none
     try:
         yield
     except KilledWorker as error:
@@ -148,7 +148,7 @@ def _as_our_errors() -> Iterator[None]:
             "One unit of work killed every worker that tried it, most likely for lack of "
             "memory. Read the workers' logs, and start them with --memory-limit 0."
         ) from error
-    except (CancelledError, ClosedClientError, CommClosedError) as error:
+    except (CancelledError, closed, CommClosedError) as error:
         raise InputError(
             "The Dask scheduler has gone, or has cancelled the work. Run this again."
         ) from error

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 
@@ -120,11 +120,9 @@ def handles(models: Loadables, *, remote: bool) -> Iterator[dict[str, Handle]]:
             slot.release()
 
 
-def folders_of(models: Iterable[Loadable]) -> list[Path]:
+def folders_of(handles: Iterable[Handle]) -> list[Path]:
     """Those of these models' folders that are on this machine."""
-    sources = (model.name if isinstance(model, ModelSource) else model for model in models)
-    names = (anatomy.name_of(one) if hasattr(one, "cfg") else one for one in cast(Any, sources))
-    paths = (absolute(name) for name in names if name and isinstance(name, str | os.PathLike))
+    paths = (absolute(handle.name) for handle in handles)
     return [path for path in paths if (path / "config.json").is_file()]
 
 

@@ -26,14 +26,15 @@ Hooks = list[tuple[str, HookFunction]]
 
 
 class Stage(IntEnum):
-    """When a tap runs. The user's hooks come between ABLATE and READ."""
+    """When a tap runs. The user's hooks come just before READ."""
 
     CONVERT = 1  # into other coordinates; done once, however many taps ask for it
     REPLACE = 2  # sets the activation aside, so a point can have only one
     EDIT = 3
     ABLATE = 4  # after a pattern's edits, so that a head that is silenced stays silent
-    READ = 5
-    CONVERT_BACK = 6
+    CONVERT_BACK_UNSEEN = 5  # unless another tap has the user's hooks see the new coordinates
+    READ = 6
+    CONVERT_BACK = 7
 
 
 class Tap(NamedTuple):
@@ -51,6 +52,13 @@ class Placed:
     tap: Tap
     held_by: Callable[[], bool] | None = None
     suspended: bool = False
+
+    def __deepcopy__(self, memo: Any) -> "Placed":
+        if self.held_by is None:
+            raise InputError(
+                "A copy would keep the pattern for ever. Copy the model outside `attach`."
+            )
+        return Placed(self.tap, held_by=lambda: False)
 
 
 class _TappedPoint:
@@ -94,7 +102,7 @@ def _around(
                 activation = layout.revert(edited) if layout else edited
         return activation
 
-    entering = through((Stage.CONVERT, Stage.REPLACE, Stage.EDIT, Stage.ABLATE), activation)
+    entering = through((stage for stage in Stage if stage < Stage.READ), activation)
     return through((Stage.READ, Stage.CONVERT_BACK), with_hooks(entering))
 
 
@@ -105,7 +113,9 @@ def _at_stage(taps: Sequence[Tap], stage: Stage) -> list[Tap]:
             "Two patterns are attached to this model, and one would undo the other. "
             "Leave the first `attach` block before you use another pattern."
         )
-    return found[:1] if stage in (Stage.CONVERT, Stage.CONVERT_BACK) else found
+    if stage == Stage.CONVERT_BACK_UNSEEN and _at_stage(taps, Stage.CONVERT_BACK):
+        return []
+    return found[:1] if stage.name.startswith("CONVERT") else found
 
 
 def _add(point: Any, placed: Placed) -> None:

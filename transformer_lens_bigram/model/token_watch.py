@@ -12,17 +12,32 @@ from torch import Tensor
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.borrowing import replaced
 from transformer_lens_bigram.model.taps import HookFunction, Stage, Tap
 
 
 @contextmanager
-def watching_tokens(model: Model, on_tokens: Callable[[Tensor], None]) -> Iterator[None]:
-    """Call `on_tokens` with the ids each time that the model is about to embed some."""
+def watching_tokens(model: Model, on_tokens: Callable[["TokenGuard"], None]) -> Iterator[None]:
+    """Each time that the model is about to embed some ids, give `on_tokens` a guard for them."""
+    whole = model.forward
+    guards: list[TokenGuard] = []
 
     def watch(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        on_tokens(torch.atleast_2d((*args, *kwargs.values())[0]))
+        guard = TokenGuard(model, torch.atleast_2d((*args, *kwargs.values())[0]))
+        on_tokens(guard)
+        guard.confirm()
+        guards.append(guard)
 
-    with model.embed.register_forward_pre_hook(watch, with_kwargs=True):
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        earlier = len(guards)  # a pattern may run the model in the middle of a pass
+        try:
+            return whole(*args, **kwargs)
+        finally:  # a pass that stops early must not vouch for one that starts late
+            while len(guards) > earlier:
+                guards.pop().confirm(False)
+
+    watching = model.embed.register_forward_pre_hook(watch, with_kwargs=True)
+    with watching, replaced([(model, "forward", forward)]):
         yield
 
 
@@ -38,9 +53,9 @@ class TokenGuard:
         self._confirmed: set[int] = set()  # the blocks that may run once
         self._rehearsing = False
 
-    def confirm(self) -> None:
-        """Say that the coming pass is on these tokens."""
-        self._confirmed = set(range(self._model.cfg.n_layers))
+    def confirm(self, known: bool = True) -> None:
+        """Say whether the coming pass is known to be on these tokens."""
+        self._confirmed = set(range(self._model.cfg.n_layers)) if known else set()
 
     def hook(self) -> tuple[str, HookFunction]:
         """A hook that confirms the tokens of each pass, and raises on any others."""
@@ -56,8 +71,9 @@ class TokenGuard:
     def _spend(self, layer: int, value: Tensor) -> None:
         if layer not in self._confirmed or value.shape[:2] != self.tokens.shape:
             raise InputError(
-                "This pattern depends on the tokens, and this pass does not show them. Run the "
-                "model on token ids; to generate, use attach and keep the key-value cache on."
+                "This pattern depends on the tokens or reads out early, and this pass does not "
+                "start from tokens. Run the model on token ids; to generate, use attach and keep "
+                "the key-value cache on."
             )
         self._confirmed.remove(layer)
 

@@ -1,20 +1,24 @@
 """Training and scoring the probes of several models and seeds, here or on a cluster."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, nullcontext
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from transformer_lens_bigram.errors import InputError, require_whole_numbers
-from transformer_lens_bigram.jobs.cluster import Cluster, connected
-from transformer_lens_bigram.jobs.running import each
+from transformer_lens_bigram.jobs.cluster import Cluster
+from transformer_lens_bigram.jobs.sweep import models_and_client, sweep
+from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrowed
 from transformer_lens_bigram.model.random_weights import random_weights
-from transformer_lens_bigram.model.sources import Handle, Loadables, handles
+from transformer_lens_bigram.model.sources import Handle, Loadables, folders_of
 from transformer_lens_bigram.model.tokens.unknown import require_mostly_known
+from transformer_lens_bigram.probing.probes.recipe import Recipe, resolve_recipe
 from transformer_lens_bigram.probing.probes.resuming import require_same_run
+from transformer_lens_bigram.probing.probes.structural import DistanceProbe, Kind, resolve_kind
 from transformer_lens_bigram.probing.probes.training import (
     MOST_SEED,
     layers_read,
@@ -23,31 +27,13 @@ from transformer_lens_bigram.probing.probes.training import (
 )
 from transformer_lens_bigram.probing.runs import ProbeRun, ProbeSweep, joined
 from transformer_lens_bigram.probing.states.reader import Cache, Layers, StateReader, checked_layers
-from transformer_lens_bigram.progress import progress_bar
 from transformer_lens_bigram.storage.atomic import PathLike
 from transformer_lens_bigram.storage.folder import Contents
 from transformer_lens_bigram.storage.naming import folders_for
+from transformer_lens_bigram.storage.outputs import require_apart
 from transformer_lens_bigram.treebank.sentence import Sentence, Sentences, as_sentences
 
 _EXAMPLES, _EXAMPLE_WORDS = 24, range(6, 19)
-
-
-class ProbePlan(NamedTuple):
-    seeds: int | Iterable[int]
-    random_control: bool
-    folder: PathLike | None
-    progress: bool
-    options: dict[str, Any]
-    replacing: dict[str, Contents]  # for each model, saved results that it must be the model of
-
-
-class _Unit(NamedTuple):
-    replacing: Contents | None
-    handle: Handle
-    seeds: list[int]
-    random: bool
-    folder: Path | None
-    drawn: bool
 
 
 def sweep_probes(
@@ -58,8 +44,8 @@ def sweep_probes(
     *,
     layers: Layers = None,
     seeds: int | Iterable[int] = (1,),
-    recipe: str = "fast",
-    kind: str = "cumulative",
+    recipe: str | Recipe = "fast",
+    kind: Kind = "cumulative",
     bos: bool = True,
     random_control: bool = False,
     cache: Cache = None,
@@ -69,62 +55,69 @@ def sweep_probes(
 ) -> ProbeSweep:
     """`train_probes` and `evaluate` for each model. On a `cluster`, each seed goes to a worker."""
     options = {"layers": layers, "recipe": recipe, "kind": kind, "bos": bos, "cache": cache}
-    plan = ProbePlan(seeds, random_control, folder, progress, options, {})
-    return ProbeSweep(probe_runs(models, [train, dev, test], plan, cluster))
+    options |= {"seeds": seeds, "random_control": random_control, "folder": folder}
+    with models_and_client(models, cluster) as (named, client):
+        return ProbeSweep(probe_runs(named, [train, dev, test], options, client, progress))
+
+
+class _Task(NamedTuple):
+    seeds: list[int]
+    random: bool
+    folder: Path | None
+    replacing: Contents | None  # saved results that it must be the model of
 
 
 def probe_runs(
-    models: Loadables, splits: Sequence[Sentences], plan: ProbePlan, cluster: Cluster
-) -> Iterator[tuple[str, ProbeRun]]:
+    models: dict[str, Handle],
+    splits: Sequence[Sentences],
+    options: dict[str, Any],
+    client: Any,
+    progress: bool,
+    replacing: Mapping[str, Contents] | None = None,
+) -> Generator[tuple[str, ProbeRun], None, None]:
     """Each model's run as soon as it is done, and once more when its control is."""
-    seeds, random_control, folder, progress, options, replacing = plan
-    treebanks = [as_sentences(split, with_trees=True) for split in splits]
-    seeds = require_whole_numbers("seeds", seeds, most=MOST_SEED)
-    if isinstance(options["layers"], Iterable):  # every unit reads them
-        options = options | {"layers": list(options["layers"])}
-    with ExitStack() as stack:
-        remote = (client := stack.enter_context(connected(cluster))) is not None
-        named = stack.enter_context(handles(models, remote=remote))
-        folders = {} if folder is None else folders_for(folder, named)
-        shares = [[seed] for seed in seeds] if remote else [seeds]
-        units = [
-            _Unit(
-                handle=handle,
-                seeds=share,
-                random=random,
-                folder=folders.get(name),
-                replacing=None if random else replacing.get(name),
-                drawn=not random and share is shares[0],
-            )
-            for name, handle in named.items()
-            for random in ((False, True) if random_control else (False,))
-            for share in shares
-        ]
-        work = partial(_probe, treebanks, options, progress and not remote)
-        bar = progress_bar(
-            progress and remote,
-            stack.enter_context(each(work, units, client)),
-            total=len(units),
-            unit="seed",
-        )
-        results = iter(stack.enter_context(bar))
-        for name in named:
-            yield name, (run := joined([next(results) for _ in shares]))
-            if random_control:
-                yield name, replace(run, control=joined([next(results) for _ in shares]).scores)
-        next(results, None)  # which completes the bar
+    treebanks, options = [as_sentences(split, with_trees=True) for split in splits], dict(options)
+    seeds = require_whole_numbers("seeds", options.pop("seeds"), most=MOST_SEED)
+    folder, controls = (
+        options.pop("folder"),
+        (False, True) if options.pop("random_control") else (False,),
+    )
+    if isinstance(options["layers"], Iterable):  # every task reads them
+        options["layers"] = list(options["layers"])
+    folders = {} if folder is None else folders_for(folder, models)
+    require_apart(folders.values(), folders_of(models.values()))
+    shares = [seeds] if client is None else [[seed] for seed in seeds]
+
+    def tasks_for(name: str, handle: Handle) -> Iterator[_Task]:
+        for random, share in product(controls, shares):
+            earlier = None if random else (replacing or {}).get(name)
+            yield _Task(share, random, folders.get(name), earlier)
+
+    work = partial(_probe, treebanks, options, seeds[0], progress and client is None)
+    done, runs = [], dict[str, ProbeRun]()
+    for name, task, part in sweep(models, tasks_for, work, client, progress):
+        done.append(part)
+        if len(done) == len(shares):
+            whole, done = joined(done), []
+            runs[name] = replace(runs[name], control=whole.scores) if task.random else whole
+            yield name, runs[name]
 
 
 def _probe(
-    treebanks: list[list[Sentence]], options: dict[str, Any], progress: bool, unit: _Unit
+    treebanks: list[list[Sentence]],
+    options: dict[str, Any],
+    drawn_seed: int,
+    progress: bool,
+    model: Model,
+    task: _Task,
 ) -> ProbeRun:
-    model, kind, cache = unit.handle.open(), options["kind"], options["cache"]
-    folder = unit.folder and unit.folder / ("training-random" if unit.random else "training")
-    with random_weights(model) if unit.random else nullcontext(), borrowed(model):
+    kind, cache = resolve_kind(options["kind"]), options["cache"]
+    folder = task.folder and task.folder / ("training-random" if task.random else "training")
+    with random_weights(model) if task.random else nullcontext(), borrowed(model):
         reader = StateReader(model, bos=options["bos"], cache=cache, progress=progress)
-        settings = settings_of(options["recipe"], kind, options["bos"])
-        if unit.replacing:
-            unit.replacing.require({"model": reader.origin.model.digest})
+        settings = settings_of(resolve_recipe(options["recipe"]), kind, options["bos"])
+        if task.replacing:
+            task.replacing.require({"model": reader.origin.model.digest})
         if folder:
             require_same_run(folder, reader.origin, settings)
         # All three at once, so that the space is told and checked before anything starts.
@@ -134,10 +127,10 @@ def _probe(
             raise InputError("There is no test sentence that this model can read.")
         require_mostly_known(test.unknown_share, "the test sentences' words")
         probes = train_probes(
-            model, train, dev, seeds=unit.seeds, folder=folder, progress=progress, **options
+            model, train, dev, seeds=task.seeds, folder=folder, progress=progress, **options
         )
         scores, layouts = probes.evaluate(model, test, cache=cache), None
-        if unit.drawn and kind != "depth":
+        if drawn_seed in task.seeds and not task.random and isinstance(kind, DistanceProbe):
             titled = {f"test sentence {i + 1}": i for i in _examples(test.sentences, test.kept)}
             layouts = probes.layouts(model, test.subset(titled.values()), titles=list(titled))
     skipped = [f"{test.sentences[index]}: {why}" for index, why in scores.skipped.items()]

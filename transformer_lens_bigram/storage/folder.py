@@ -18,6 +18,10 @@ from transformer_lens_bigram.storage.locks import locked
 Writer = Callable[[Path], object]
 
 
+def _own_identity(record: dict[str, Any]) -> dict[str, Any]:
+    return record.get("identity", {})
+
+
 def _hash(path: Path) -> str:
     return xxhash.xxh3_128_hexdigest(path.read_bytes())
 
@@ -29,6 +33,8 @@ class RunKind:
     form: Format
     record: str
     outputs: tuple[str, ...]
+    # Gives the identity of a record that an earlier release may have written.
+    identity_of: Callable[[dict[str, Any]], dict[str, Any]] = _own_identity
 
     def read(self, folder: Path) -> dict[str, Any]:
         return self.form.parse((folder / self.record).read_bytes(), folder / self.record)
@@ -81,12 +87,6 @@ class Contents:
         return InputError(f"{self.path} already holds {what}. Choose another folder, or {remedy}.")
 
 
-def _identity_of(record: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 did not record hooks, and knew a lexicon by its name alone."""
-    named = {"lexicon": record["settings"]["lexicon"]} if "corpus" in record else {}
-    return {"set of hooks": None} | named | record.get("identity", {}) if record else {}
-
-
 class RunFolder:
     """New files gather in a hidden folder. Renaming that is the moment when they take over."""
 
@@ -102,9 +102,8 @@ class RunFolder:
         record = self.kind.read(self.path) if (self.path / self.kind.record).exists() else {}
         replacing = [] if self._overwrite else files
         self.before = record if replacing else {}
-        self.held = Contents(
-            self.path, replacing, _identity_of(self.before), self._overwrite is False
-        )
+        identity = self.kind.identity_of(record) if replacing else {}
+        self.contents = Contents(self.path, replacing, identity, self._overwrite is False)
         for name in files:
             if name not in record.get("files", ()):
                 raise InputError(
@@ -118,9 +117,9 @@ class RunFolder:
     ) -> None:
         """Replace the results of the same things. Until every new file is written, they stay."""
         self._look()
-        self.held.require(identity)
-        if lost := [name for name in self.held.files if name not in writers]:
-            raise self.held.refusal(f"{lost[0]}, which these results would not give again")
+        self.contents.require(identity)
+        if lost := [name for name in self.contents.files if name not in writers]:
+            raise self.contents.refusal(f"{lost[0]}, which these results would not give again")
         shutil.rmtree(self._staging, ignore_errors=True)
         try:
             with writing_to(self.path):

@@ -22,19 +22,16 @@ def require_apart(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -> No
                 inside = files_at(str(match)) if match.is_dir() else []
                 # Links may lead out of the folder, to files or to whole folders.
                 taken += map(absolute, {match, *inside, *(file.parent for file in inside)})
+        # By the file system's own identity too, since it may ignore case.
+        known = {*taken, *filter(None, map(_identity, taken))}
         for output, target in targets.items():
-            if _is_among(target, taken) or _would_match(output, Path(source).expanduser()):
+            places = [target, *target.parents]
+            is_among = not known.isdisjoint([*places, *map(_identity, places)])
+            if is_among or _would_match(output, Path(source).expanduser()):
                 raise InputError(
                     f"{output} would replace or lie among the input {source}. Write it somewhere "
                     "else."
                 )
-
-
-def _is_among(target: Path, taken: list[Path]) -> bool:
-    """By the file system's own identity too, since it may ignore case."""
-    places = {target, *target.parents}
-    identities = set(filter(None, map(_identity, places)))
-    return any(path in places or _identity(path) in identities for path in taken)
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

@@ -45,6 +45,7 @@ from transformer_lens_bigram.model.hooking import activations, hook_names, undis
 from transformer_lens_bigram.model.identity import identify
 from transformer_lens_bigram.model.processed.twin import Checkpoint
 from transformer_lens_bigram.model.taps import Tap
+from transformer_lens_bigram.model.tokens.unknown import require_mostly_known
 from transformer_lens_bigram.model.tokens.vocabulary import Tokens, vocabulary_of
 from transformer_lens_bigram.progress import progress_bar
 
@@ -87,6 +88,7 @@ def fit_pattern(
     counts = sample_counts(model, seed=seed, progress=progress) if counts is None else counts
     require_counts(counts)
     counts.require_model(model)
+    require_mostly_known(counts.unknown_share, "the corpus's tokens")
     kind = OWN_SAMPLES if is_sampled(counts, by=model) else CORPUS
     if held is None:
         held = [] if kind == OWN_SAMPLES else select_queries(counts, lexicon=lexicon, n=_HELD_OUT)
@@ -103,6 +105,7 @@ def fit_pattern(
         "sources": counts.sources,
         "preparation": counts.preparation,
         "start": pattern_name(start),
+        "unknown_share": counts.unknown_share,
         "hooks": hook_names(model),
         "steps": int(steps),
         "seed": int(seed),

@@ -2,8 +2,8 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -24,11 +24,12 @@ from transformer_lens_bigram.corpus.gathering import READING, gather_counts
 from transformer_lens_bigram.corpus.lexicon import read_lexicon
 from transformer_lens_bigram.errors import InputError, TooLittleError
 from transformer_lens_bigram.heads.fitted import FittedPattern
-from transformer_lens_bigram.jobs.cluster import Cluster, connected
-from transformer_lens_bigram.jobs.running import each
-from transformer_lens_bigram.model.sources import Handle, Loadables, handles
+from transformer_lens_bigram.jobs.cluster import Cluster
+from transformer_lens_bigram.jobs.sweep import models_and_client, sweep
+from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.borrowing import borrows_model
+from transformer_lens_bigram.model.sources import Handle, Loadables
 from transformer_lens_bigram.model.tokens.vocabulary import Vocabulary
-from transformer_lens_bigram.progress import progress_bar
 from transformer_lens_bigram.result import Result
 from transformer_lens_bigram.storage.atomic import PathLike, Sources
 from transformer_lens_bigram.storage.cache import CACHE_VARIABLE, scratch_folder
@@ -96,62 +97,97 @@ def sweep_evaluations(
     wanted: list[Any] = list(dict.fromkeys(tasks if several else [tasks]))
     if not wanted or not all(task in TASKS for task in wanted):
         raise InputError(f"tasks must be some of {', '.join(TASKS)}, not {wanted!r}.")
-    known = {*READING, *(name for task in wanted for name in _options_of(task))}
+    refuse_unknown_options(options, wanted)
+    found = EvaluationSweep()
+    with models_and_client(models, cluster) as (named, client):
+        tasks_wanted = {task: task == wanted[0] for task in wanted}
+        for model, corpus, result in evaluations(
+            named, corpora, tasks_wanted, options, client, progress
+        ):
+            found.setdefault((model, corpus), {})[result.TASK] = result
+    return found
+
+
+def refuse_unknown_options(options: Mapping[str, Any], tasks: list[str]) -> None:
+    known = {*READING, *(name for task in tasks for name in _options_of(task))}
     if unknown := options.keys() - known:
-        raise InputError(f"None of the tasks {wanted} takes {min(unknown)}=. Leave it out.")
-    plan = EvaluationPlan(wanted, wanted[:1], options, progress, {})
-    sweep = EvaluationSweep()
-    for model, corpus, result in evaluations(models, corpora, plan, cluster):
-        sweep.setdefault((model, corpus), {})[result.TASK] = result
-    return sweep
+        raise InputError(f"None of the tasks {tasks} takes {min(unknown)}=. Leave it out.")
 
 
-class EvaluationPlan(NamedTuple):
-    tasks: list[str]
-    required: list[str]
-    options: dict[str, Any]
-    progress: bool
-    replacing: dict[
-        str, list[Contents]
-    ]  # for each model, saved results that it must be the model of
-
-
-class _Unit(NamedTuple):
+class _Task(NamedTuple):
     name: str
-    handle: Handle
+    required: bool
+    corpus: str
     counts: BigramCounts | Path
-    task: str
+    replacing: Sequence[Contents]  # saved results that it must be the model and corpus of
 
 
 def evaluations(
-    models: Loadables, corpora: Corpora, plan: EvaluationPlan, cluster: Cluster
-) -> Iterator[tuple[str, str, Evaluation]]:
-    """Each model's name, each corpus's, and each task's result as soon as it is there."""
+    models: dict[str, Handle],
+    corpora: Corpora,
+    tasks: Mapping[str, bool],
+    options: dict[str, Any],
+    client: Any,
+    progress: bool,
+    replacing: Mapping[str, Sequence[Contents]] | None = None,
+) -> Generator[tuple[str, str, Evaluation], None, None]:
+    """Each model's name, each corpus's, and each task's result as soon as it is there.
+
+    `tasks` says of each whether it is required, or is left out if the corpus is too small for it.
+    """
     if not (isinstance(corpora, Mapping) and corpora):
         raise InputError('Give the corpora as a dictionary, such as {"wikipedia": "wiki/"}.')
-    corpora = {str(name): _rereadable(corpus) for name, corpus in corpora.items()}
-    with ExitStack() as stack:
-        remote = (client := stack.enter_context(connected(cluster))) is not None
-        named = stack.enter_context(handles(models, remote=remote))
-        options, tasks = _checked(plan.options, len(named)), plan.tasks
-        reading = {name: options[name] for name in READING if name in options}
-        reading |= {"keep_tokens": tasks != ["next"], "progress": plan.progress, "cluster": client}
-        shared = Path(stack.enter_context(scratch_folder())) if remote else None
-        units = (_Unit(*run, t) for run in _counted(named, corpora, reading, shared) for t in tasks)
-        work = partial(
-            _evaluate, plan._replace(options=options | {"progress": plan.progress and not remote})
-        )
-        # Counting comes first on a cluster, where it would wait behind the evaluations.
-        results = stack.enter_context(each(work, list(units) if remote else units, client))
-        total = len(named) * len(corpora) * len(tasks)
-        bar = stack.enter_context(progress_bar(plan.progress and remote, total=total, unit="task"))
-        for model, corpus in product(named, corpora):
-            for task, result in zip(tasks, results, strict=False):
-                if isinstance(result, str):
-                    logger.warning("%s were not scored for %s. %s", _TITLES[task], model, result)
-                else:
-                    yield model, corpus, result
-                bar.update()
+    sources = {str(name): _rereadable(corpus) for name, corpus in corpora.items()}
+    options = _checked(options, len(models))
+    reading = {name: options[name] for name in READING if name in options}
+    reading |= {"keep_tokens": [*tasks] != ["next"], "progress": progress, "cluster": client}
+    known: dict[tuple[str, str], BigramCounts | Path] = {}
+
+    def counts_of(tokenizer: Any, cutting: str, corpus: str) -> BigramCounts | Path:
+        """Models with one tokenizer share their counts. Workers read them from a shared folder."""
+        if (key := (cutting, corpus)) not in known:
+            known[key] = counts = gather_counts(tokenizer, sources[corpus], **reading)
+            if progress:
+                logger.warning("Corpus: %s.", counts)
+            if shared:
+                known[key] = path = Path(shared, str(len(known)))
+                counts.save(path)
+        return known[key]
+
+    def tasks_for(model: str, handle: Handle) -> Iterator[_Task]:
+        tokenizer, earlier = handle.tokenizer(), (replacing or {}).get(model, ())
+        cutting = Vocabulary(tokenizer, len(tokenizer)).cutter(literal=False).identity()
+        for corpus, (task, required) in product(sources, tasks.items()):
+            yield _Task(task, required, corpus, counts_of(tokenizer, cutting, corpus), earlier)
+
+    work = partial(_evaluate, options | {"progress": progress and client is None})
+    with nullcontext() if client is None else scratch_folder() as shared:
+        for model, task, result in sweep(models, tasks_for, work, client, progress):
+            if isinstance(result, str):
+                logger.warning("%s were not scored for %s. %s", _TITLES[task.name], model, result)
+            else:
+                yield model, task.corpus, result
+
+
+@borrows_model
+def _evaluate(options: dict[str, Any], model: Model, task: _Task) -> Evaluation | str:
+    """The result, or what the corpus lacks for it."""
+    if isinstance(counts := task.counts, Path):
+        if not counts.exists():
+            raise InputError(
+                f"A worker cannot see {counts}. Set {CACHE_VARIABLE} to a folder that the workers "
+                "share with this program."
+            )
+        counts = load_counts(counts)
+    for contents in task.replacing:
+        contents.require(run_identity(model, counts, options["lexicon"]))
+    own = {name: options[name] for name in options.keys() & _options_of(task.name)}
+    try:
+        return TASKS[task.name](model, counts, **own)
+    except TooLittleError as error:
+        if task.required:
+            raise
+        return str(error)
 
 
 def _rereadable(value: Any) -> Any:
@@ -170,44 +206,3 @@ def _checked(given: dict[str, Any], models: int) -> dict[str, Any]:
 
 def _options_of(task: str) -> list[str]:
     return list(inspect.signature(TASKS[task]).parameters)[2:]
-
-
-def _counted(
-    models: dict[str, Handle], corpora: Corpora, reading: dict[str, Any], shared: Path | None
-) -> Iterator[tuple[str, Handle, BigramCounts | Path]]:
-    """Models with one tokenizer share their counts. Workers read them from a `shared` folder."""
-    known: dict[tuple[str, str], BigramCounts | Path] = {}
-    for model, handle in models.items():
-        tokenizer = handle.tokenizer()
-        cutting = Vocabulary(tokenizer, len(tokenizer)).cutter(literal=False).identity()
-        for name, corpus in corpora.items():
-            if (key := (cutting, name)) not in known:
-                known[key] = counts = gather_counts(tokenizer, corpus, **reading)
-                if reading["progress"]:
-                    logger.warning("Corpus: %s.", counts)
-                if shared:
-                    known[key] = path = shared / str(len(known))
-                    counts.save(path)
-            yield model, handle, known[key]
-
-
-def _evaluate(plan: EvaluationPlan, unit: _Unit) -> Evaluation | str:
-    """The result, or what the corpus lacks for it."""
-    if isinstance(counts := unit.counts, Path):
-        if not counts.exists():
-            raise InputError(
-                f"A worker cannot see {counts}. Set {CACHE_VARIABLE} to a folder that the workers "
-                "share with this program."
-            )
-        counts = load_counts(counts)
-    model, own = unit.handle.open(), plan.options.keys() & _options_of(unit.task)
-    if unit.task == plan.tasks[0] and (earlier := plan.replacing.get(unit.name)):
-        digests = run_identity(model, counts, plan.options["lexicon"])
-        for held in earlier:
-            held.require(digests)
-    try:
-        return TASKS[unit.task](model, counts, **{name: plan.options[name] for name in own})
-    except TooLittleError as error:
-        if unit.task in plan.required:
-            raise
-        return str(error)

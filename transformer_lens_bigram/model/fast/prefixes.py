@@ -35,7 +35,7 @@ class _Step(Batch):
 
 @dataclass(frozen=True)
 class Prefixes:
-    """Rows of one length. Where the engine has no key-value cache, they are read again each time."""
+    """Rows of one length. Where the engine keeps no cache, they are read again each time."""
 
     read: Read
     tokens: Rows

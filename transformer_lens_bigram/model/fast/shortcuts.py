@@ -56,7 +56,7 @@ def _parts(module: nn.Module, *names: str) -> list[nn.Module]:
 
 
 def needless_modules(model: Model, silent_layers: Sequence[bool], depth: int) -> list[Shortcut]:
-    """Replays of the modules that need not run on lone tokens. Those with hooks inside always run."""
+    """Replays of the modules that need not run on lone tokens. Any with hooks always run."""
     groups: dict[str, list[nn.Module]] = {
         "silent attention": [],
         "its norm": [],

@@ -133,7 +133,8 @@ class ProbeEvaluation(LayerScores):
     @property
     def has_expected_layers(self) -> bool:
         every_layer = self.found.shape[2] == self.provenance["model"]["sizes"][0] + 1
-        return every_layer and self.provenance["settings"]["kind"] == "cumulative"
+        settings = self.provenance["settings"]
+        return every_layer and settings.get("cumulative", settings["kind"] == "cumulative")
 
     def expected_layers(
         self,

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
-from transformer_lens_bigram.treebank.sentence import top_down
+from transformer_lens_bigram.treebank.sentence import Sentence, top_down
 
 
 def _ancestry(heads: Sequence[int]) -> Float[np.ndarray, "word word"]:
@@ -45,3 +45,27 @@ def spanning_trees(distances: Float[np.ndarray, "tree word word"]) -> Int[np.nda
         newest = nearest.argmin(1)
     parents[:, :1] = -1
     return parents
+
+
+def predicted_trees(
+    distances: Float[np.ndarray, "probe sentence word word"], sentences: Sequence[Sentence]
+) -> Int[np.ndarray, "probe sentence word"]:
+    """The spanning trees of the words that are not punctuation, which alone are numbered."""
+    marks = np.array([sentence.punctuation for sentence in sentences])
+    order, rows = marks.argsort(1, kind="stable"), np.arange(len(marks))[:, None]
+    distances = distances[:, rows[..., None], order[:, :, None], order[:, None, :]]
+    # Punctuation, now at the end, is so far off that it joins last and changes nothing.
+    marks = marks[rows, order]
+    distances[:, marks[:, :, None] | marks[:, None, :]] = np.finfo(distances.dtype).max
+    return spanning_trees(distances.reshape(-1, *distances.shape[2:])).reshape(distances.shape[:3])
+
+
+def arcs_found(
+    trees: Int[np.ndarray, "probe sentence word"], sentences: Sequence[Sentence]
+) -> Bool[np.ndarray, "probe arc"]:
+    """Whether the trees hold each gold arc between words, by sentence and then by dependent."""
+    words = ~np.array([sentence.punctuation for sentence in sentences])
+    heads, place = np.array([sentence.heads for sentence in sentences]) - 1, words.cumsum(1) - 1
+    rows, dependents = np.nonzero(words & (heads >= 0) & np.take_along_axis(words, heads, 1))
+    one, other = place[rows, dependents], place[rows, heads[rows, dependents]]
+    return (trees[:, rows, one] == other) | (trees[:, rows, other] == one)

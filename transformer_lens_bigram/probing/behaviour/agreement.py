@@ -19,6 +19,7 @@ from transformer_lens_bigram.probing.analysis.evaluation import ProbeEvaluation
 from transformer_lens_bigram.probing.behaviour.agreement_items import agreement_pairs
 from transformer_lens_bigram.probing.behaviour.agreement_result import RIGHT, Agreement
 from transformer_lens_bigram.probing.behaviour.sentence_scores import score_sentences, unknown_share
+from transformer_lens_bigram.probing.probes.structural import DistanceProbe
 from transformer_lens_bigram.probing.probes.trained import Probes
 from transformer_lens_bigram.storage.atomic import PathLike
 from transformer_lens_bigram.treebank.pairs.reading import MinimalPair, as_pairs
@@ -54,7 +55,7 @@ def evaluate_agreement(
     require_mostly_known(unknown := unknown_share(model, texts), "these pairs' words")
     trees, probed = [], None
     if probes is not None:  # first, since it is the quicker and has more ways to refuse
-        probes.require_depth(False)
+        probes.require_kind(DistanceProbe)
         trees = _trees(given, probes, parser)
         probed = cast(
             ProbeEvaluation, probes.evaluate(model, trees, cache=False, progress=progress)

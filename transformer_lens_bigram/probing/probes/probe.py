@@ -8,9 +8,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from transformer_lens_bigram.model.fast.memory import MemoryPool
 from transformer_lens_bigram.model.fast.slicing import runs_of, slices_of
-from transformer_lens_bigram.probing.probes.batches import Buffer
-from transformer_lens_bigram.probing.probes.distance_gradient import mixed
+from transformer_lens_bigram.probing.probes.objective import mixed
 from transformer_lens_bigram.probing.states.word_states import WordStates
 
 _RUN_WORDS = 512
@@ -29,6 +29,7 @@ class Probe:
     mixing: Float[Tensor, " layer"] = field(repr=False)
     epochs: int
     dev_loss: float
+    parameters: dict[str, Tensor] = field(default_factory=dict, repr=False)  # its kind's others
 
     @property
     def reads(self) -> range:
@@ -50,12 +51,12 @@ def project(
     for row, probe in zip(mixing, probes, strict=True):
         row[[states.layers.index(layer) for layer in probe.reads]] = probe.mixing
     mixing, projections = mixing.to(device), torch.stack([p.projection for p in probes]).to(device)
-    reading, mixture = Buffer(device), Buffer(device)
+    memory = MemoryPool(device)
     order = sorted(states.kept, key=lambda index: len(states.sentences[index]))
     lengths = [len(states.sentences[index]) for index in order]
     for run in runs_of(lengths, _RUN_WORDS, padding=0):
         members = order[run]
-        batch = reading.shaped(len(states.layers), len(members), lengths[run.start], states.width)
+        batch = memory.empty(len(states.layers), len(members), lengths[run.start], states.width)
         for place, index in enumerate(members):
             states.read(index, batch[:, place])
-        yield members, (mixed(batch, mixing, mixture) @ projections).unflatten(1, batch.shape[1:3])
+        yield members, (mixed(batch, mixing, memory) @ projections).unflatten(1, batch.shape[1:3])

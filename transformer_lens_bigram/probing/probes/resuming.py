@@ -6,6 +6,7 @@ from typing import Any
 
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model.identity import ModelIdentity
+from transformer_lens_bigram.probing.probes.recipe import with_current_recipe
 from transformer_lens_bigram.probing.probes.trainer import Trainer
 from transformer_lens_bigram.probing.states.word_states import Origin
 from transformer_lens_bigram.storage.atomic import PathLike, absolute, writing_to
@@ -40,7 +41,7 @@ def require_same_run(folder: PathLike, origin: Origin, settings: dict[str, Any])
         _, saved = _loaded(path)
         earlier = ModelIdentity(**saved["model"])
         earlier.require_same_streams(origin.model, f"The run in {folder}", exactly=True)
-        theirs = saved["settings"]
+        theirs = with_current_recipe(saved["settings"])
         if changed := [n for n in settings if _essence(theirs.get(n)) != _essence(settings[n])]:
             raise InputError(
                 f"{folder} holds a run with another {' and '.join(changed)}. Choose a new folder."

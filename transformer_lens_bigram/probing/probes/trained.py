@@ -17,14 +17,25 @@ from transformer_lens_bigram.model.hooking import hooks_record
 from transformer_lens_bigram.model.identity import ModelIdentity, identify
 from transformer_lens_bigram.model.residuals import require_readable
 from transformer_lens_bigram.model.tokens.unknown import require_mostly_known
-from transformer_lens_bigram.probing.analysis import scoring
 from transformer_lens_bigram.probing.analysis.arcs import gold_arcs
 from transformer_lens_bigram.probing.analysis.evaluation import LayerScores, ProbeEvaluation
 from transformer_lens_bigram.probing.analysis.layouts import Layouts, laid_out
 from transformer_lens_bigram.probing.analysis.parses import Edge, Parses
-from transformer_lens_bigram.probing.analysis.scoring import exact_distances, predicted_depths
+from transformer_lens_bigram.probing.analysis.trees import predicted_trees
+from transformer_lens_bigram.probing.probes.kind import ProbeKind
 from transformer_lens_bigram.probing.probes.overlap import SEEN, overlap_notes, overlap_of
 from transformer_lens_bigram.probing.probes.probe import Probe, in_groups, project
+from transformer_lens_bigram.probing.probes.recipe import with_current_recipe
+from transformer_lens_bigram.probing.probes.scoring import score
+from transformer_lens_bigram.probing.probes.structural import (
+    DepthProbe,
+    DistanceProbe,
+    Kind,
+    exact_distances,
+    kind_record,
+    resolve_kind,
+    squared_norms,
+)
 from transformer_lens_bigram.probing.states.reader import Cache, Readable, StateReader
 from transformer_lens_bigram.probing.states.word_states import WordStates
 from transformer_lens_bigram.result import Result
@@ -59,6 +70,7 @@ class Probes(Result):
     settings: dict[str, Any]
     model: ModelIdentity
     seen: dict[str, Tensor]  # a key for each training and each dev sentence
+    kind: ProbeKind | None  # None for a kind of the user's own that was not given to load_probes
 
     @property
     def seeds(self) -> list[int]:
@@ -107,7 +119,7 @@ class Probes(Result):
         cache: Cache = False,
     ) -> list[Float[Tensor, "word word"] | None]:
         """Each sentence's squared distances, punctuation included."""
-        self.require_depth(False)
+        self.require_kind(DistanceProbe)
         probe = self.probe(layer=layer, seed=seed)
         return self._each(model, sentences, probe, cache, lambda p, _: exact_distances(p))[1]
 
@@ -121,9 +133,9 @@ class Probes(Result):
         cache: Cache = False,
     ) -> list[Float[Tensor, " word"] | None]:
         """Each word's squared norm, which a depth probe makes its depth in the tree."""
-        self.require_depth(True)
+        self.require_kind(DepthProbe)
         probe = self.probe(layer=layer, seed=seed)
-        return self._each(model, sentences, probe, cache, lambda p, _: predicted_depths(p))[1]
+        return self._each(model, sentences, probe, cache, lambda p, _: squared_norms(p).cpu())[1]
 
     def parse(
         self,
@@ -135,7 +147,7 @@ class Probes(Result):
         cache: Cache = False,
     ) -> Parses:
         """Each sentence's minimum spanning tree, over the words that are not punctuation."""
-        self.require_depth(False)
+        self.require_kind(DistanceProbe)
         probe = self.probe(layer=layer, seed=seed)
         return Parses(*self._each(model, sentences, probe, cache, _edges), probe.seed, probe.layer)
 
@@ -149,7 +161,7 @@ class Probes(Result):
         titles: Sequence[str] = (),
     ) -> Layouts:
         """Each layer's distances on a plane. A dictionary's keys serve as the `titles`."""
-        self.require_depth(False)
+        self.require_kind(DistanceProbe)
         probes = tuple(self.probe(layer=layer, seed=seed) for layer in self.layers)
         if isinstance(sentences, Mapping):
             titles, sentences = list(sentences), list(sentences.values())
@@ -175,8 +187,7 @@ class Probes(Result):
     ) -> LayerScores:
         """Score every probe against gold trees. Distance probes give a ProbeEvaluation."""
         states = self._states(model, sentences, self.probes, cache, progress, with_trees=True)
-        device, table = device_of(model), self.to_dataframe()[["seed", "layer"]]
-        groups = in_groups(self.probes, *self.probes[0].projection.shape)
+        kind, table = self.require_kind(), self.to_dataframe()[["seed", "layer"]]
         require_mostly_known(states.unknown_share, "these sentences' words")
         overlap = overlap_of(states.sentences, self.seen, self.settings)
         provenance = self._provenance(states) | {"test": states.summary(), "overlap": overlap}
@@ -187,16 +198,13 @@ class Probes(Result):
             raise InputError(
                 "No sentence can be scored: each is skipped, or has no arc between words."
             )
-        if self.settings["kind"] == "depth":
-            parts = [pd.DataFrame(scoring.score_depths(group, states, device)) for group in groups]
-            return LayerScores(
-                table.join(pd.concat(parts, ignore_index=True)), states.skipped, provenance
-            )
-        scored = [scoring.score_distances(group, states, arcs, device) for group in groups]
-        found, spearman = (np.concatenate(part, -1) for part in zip(*scored, strict=True))
-        table = table.assign(
-            uuas=found.mean(0), spearman=spearman, chain_uuas=(arcs["length"] == 1).mean()
-        )
+        groups = in_groups(self.probes, *self.probes[0].projection.shape)
+        scored = [score(kind, group, states, device_of(model)) for group in groups]
+        table = table.join(pd.concat([one.table for one in scored], ignore_index=True))
+        if not isinstance(kind, DistanceProbe):
+            return LayerScores(table, states.skipped, provenance)
+        table["chain_uuas"] = (arcs["length"] == 1).mean()
+        found = np.concatenate([one.by_arc(arcs) for one in scored], axis=1)
         found = found.reshape(len(arcs), len(self.seeds), len(self.layers))
         return ProbeEvaluation(table, states.skipped, provenance, arcs, found)
 
@@ -211,6 +219,11 @@ class Probes(Result):
             for probe in self.probes
             for name in _WEIGHTS
         }
+        tensors |= {
+            _KEY.format(f"own.{name}", **vars(probe)): value
+            for probe in self.probes
+            for name, value in probe.parameters.items()
+        }
         tensors |= {f"seen.{split}": keys for split, keys in self.seen.items()}
         save_tensors(
             _file(path),
@@ -224,10 +237,18 @@ class Probes(Result):
     def _records(self) -> list[dict[str, Any]]:
         return [{name: getattr(probe, name) for name in _RECORD} for probe in self.probes]
 
-    def require_depth(self, wanted: bool) -> None:
-        if (self.settings["kind"] == "depth") != wanted:
-            needed = "depth" if wanted else "cumulative or single"
-            raise InputError(f"This needs {needed} probes, and these are {self.settings['kind']}.")
+    def require_kind(self, wanted: type = ProbeKind) -> ProbeKind:
+        """The probes' kind, if it is `wanted` or a subclass of it."""
+        name = self.settings["kind"]
+        if self.kind is None:
+            raise InputError(
+                f"These probes are of the kind {name}. Give it again with --kind FILE.py:{name} "
+                "(kind= of load_probes)."
+            )
+        if not isinstance(self.kind, wanted):
+            needed = "depth" if wanted is DepthProbe else "cumulative or single"
+            raise InputError(f"This needs {needed} probes, and these are {name}.")
+        return self.kind
 
     def _states(
         self,
@@ -264,7 +285,7 @@ class Probes(Result):
 def _edges(
     points: Float[Tensor, "sentence word rank"], sentences: list[Sentence]
 ) -> Iterator[list[Edge]]:
-    trees = scoring.predicted_trees(exact_distances(points)[None].numpy(), sentences)[0]
+    trees = predicted_trees(exact_distances(points)[None].numpy(), sentences)[0]
     for sentence, parents in zip(sentences, trees, strict=True):
         ids = [word for word, mark in enumerate(sentence.punctuation, start=1) if not mark]
         ends = ((ids[place], ids[parents[place]]) for place in range(1, len(ids)))
@@ -275,7 +296,7 @@ def _file(path: PathLike) -> PathLike:
     return absolute(path) / FILE_NAME if absolute(path).is_dir() else path
 
 
-def load_probes(path: PathLike, model: Model | None = None) -> Probes:
+def load_probes(path: PathLike, model: Model | None = None, *, kind: Kind | None = None) -> Probes:
     """Open saved probes, from their file or a run's folder. They refuse any other model."""
     tensors, fields = load_tensors(_file(path), FORMAT)
     trained_on = ModelIdentity(**fields["model"])
@@ -285,6 +306,19 @@ def load_probes(path: PathLike, model: Model | None = None) -> Probes:
     probes = []
     for record in fields["probes"]:
         weights = {name: tensors[_KEY.format(name, **record)] for name in _WEIGHTS}
-        probes.append(Probe(**record | weights))
+        own = _KEY.format("own.", **record)
+        others = {key.removeprefix(own): t for key, t in tensors.items() if key.startswith(own)}
+        probes.append(Probe(**record | weights, parameters=others))
     seen = {split: tensors[key] for split in SEEN if (key := f"seen.{split}") in tensors}
-    return Probes(tuple(probes), fields["settings"], trained_on, seen)
+    settings = with_current_recipe(fields["settings"])
+    return Probes(tuple(probes), settings, trained_on, seen, _saved_kind(settings, kind))
+
+
+def _saved_kind(settings: dict[str, Any], given: Kind | None) -> ProbeKind | None:
+    """A file names the user's own kind, but never makes us run its code."""
+    if given is None:
+        return None if "kind_code" in settings else resolve_kind(settings["kind"])
+    kind = resolve_kind(given)
+    if (name := kind_record(kind)["kind"]) != settings["kind"]:
+        raise InputError(f"These probes are of the kind {settings['kind']}, not {name}.")
+    return kind

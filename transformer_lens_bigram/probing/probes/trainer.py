@@ -1,7 +1,7 @@
 """Training the probes of several layers, for one seed, in shared passes over the states."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.probing.probes.batches import Batch, Examples
-from transformer_lens_bigram.probing.probes.distance_gradient import Objective
+from transformer_lens_bigram.model.fast.memory import MemoryPool
+from transformer_lens_bigram.probing.probes.batches import Examples, PackedSentences
+from transformer_lens_bigram.probing.probes.kind import Parameters, ProbeKind
+from transformer_lens_bigram.probing.probes.objective import Objective
 from transformer_lens_bigram.probing.probes.probe import Probe
 from transformer_lens_bigram.probing.probes.recipe import Recipe
 from transformer_lens_bigram.probing.probes.scales import (
@@ -21,7 +23,7 @@ from transformer_lens_bigram.probing.probes.scales import (
     sample_words,
 )
 
-_PATIENCE = 5  # epochs
+_OWN = "own."
 _LEAST_GAIN = 1e-4
 _PLATEAU_FACTOR = 0.1
 _ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
@@ -33,21 +35,22 @@ class Trainer:
 
     Under "live." are the probes that still learn, stacked. A probe's "mix" is its logits over
     the layers, then gamma; ".1" and ".2" are Adam's moments. The rest is each probe's best so far.
+    A kind's parameters other than the projection have names that start with "own.".
     """
 
     def __init__(
         self,
         train: Examples,
         dev: Examples,
+        kind: ProbeKind,
         recipe: Recipe,
         *,
         seed: int,
         layers: Sequence[int],
-        cumulative: bool,
     ) -> None:
-        self._train, self._dev, self._recipe = train, dev, recipe
-        self.seed, self.layers, self._cumulative = seed, layers, cumulative
-        self._objective, self.epochs = Objective(train.device), recipe.epochs(len(train))
+        self._train, self._dev, self._kind, self._recipe = train, dev, kind, recipe
+        self.seed, self.layers, cumulative = seed, layers, kind.cumulative
+        self._memory, self.epochs = MemoryPool(train.device), recipe.epochs(len(train))
         stored = train.states.layers
         self._reading = slice(
             0 if cumulative else stored.index(layers[0]), stored.index(layers[-1]) + 1
@@ -56,40 +59,51 @@ class Trainer:
         self._reads = (read <= own if cumulative else read == own).to(train.device)
         self._scales = torch.ones(len(read), dtype=torch.float32, device=train.device)
         self._gains = self._scales.new_ones(len(layers), 1, 1)
-        if recipe.budget:
+        if recipe.standardise:
             sample = sample_words(train.states, self._reading).to(train.device)
             self._scales = layer_scales(sample)
             self._gains = dimension_gains(sample, self._reads * self._scales)
         self.load(self._first_state())
 
-    def _first_weights(self, layer: int) -> tuple[np.ndarray, np.ndarray]:
+    def _first_weights(self, layer: int) -> Parameters:
         width, random = self._train.states.width, np.random.default_rng([self.seed, 0, layer])
         projection = random.uniform(-0.05, 0.05, (width, self._recipe.rank_for(width)))
         mix = np.append(np.zeros(len(self._scales)), 1)
-        if self._recipe.budget:
+        if self._recipe.start == "even":
             projection *= 40 / math.sqrt(projection.size)  # so that distances start near 2.5
-        elif self._cumulative:
+        elif self._kind.cumulative:
             mix[[*range(layer + 1), -1]] = random.uniform(-0.05, 0.05, layer + 2)
-        return projection.astype(np.float32), mix.astype(np.float32)
+        with torch.random.fork_rng(devices=[]):  # a kind may draw weights of its own
+            torch.default_generator.manual_seed(int(random.integers(2**63)))
+            given = dict(self._kind.parameters(torch.from_numpy(projection).float()))
+        if (
+            (start := given.pop("projection", None)) is None
+            or len(start) != width
+            or "mixing" in given
+        ):
+            raise InputError(
+                f'The parameters of {self._kind.name} must have a "projection" of {width} rows, '
+                'and nothing named "mixing".'
+            )
+        weights = {"projection": start, "mix": torch.from_numpy(mix)}
+        weights |= {_OWN + name: value for name, value in given.items()}
+        return {name: value.detach().float() for name, value in weights.items()}
 
     def _first_state(self) -> dict[str, Tensor]:
-        weights = zip(*map(self._first_weights, self.layers), strict=True)
-        projection, mix = (torch.from_numpy(np.stack(part)) for part in weights)
-        ones = mix.new_ones(len(mix))
-        live = {
-            "probe": torch.arange(len(mix)),
-            "rate": ones,
-            "stale": 0 * ones,
-            "record": math.inf * ones,
-        }
-        for name, value in (("projection", projection), ("mix", mix)):
+        each = [self._first_weights(layer) for layer in self.layers]
+        weights = {name: torch.stack([one[name] for one in each]) for name in each[0]}
+        self._learned = [name for name in weights if name != "mix"]
+        ones, probes = torch.ones(len(each)), torch.arange(len(each))
+        live = {"probe": probes, "rate": ones, "stale": 0 * ones, "record": math.inf * ones}
+        for name, value in weights.items():
             live |= {name: value, f"{name}.1": 0 * value, f"{name}.2": 0 * value}
-        return {f"live.{name}": tensor for name, tensor in live.items()} | {
-            "projection": projection,
-            "mixing": 0 * mix[:, :-1],
+        best = {name: weights[name] for name in self._learned}
+        best |= {
+            "mixing": 0 * weights["mix"][:, :-1],
             "dev_loss": math.inf * ones,
-            "epochs": 0 * live["probe"],
+            "epochs": 0 * probes,
         }
+        return {f"live.{name}": tensor for name, tensor in live.items()} | best
 
     def load(self, state: dict[str, Tensor]) -> None:
         self.state = {
@@ -104,38 +118,43 @@ class Trainer:
     def finished(self) -> bool:
         return len(self.state["live.probe"]) == 0
 
-    def run_epoch(self, after_step: Callable[[int], object] = int) -> None:
+    def epoch_steps(self) -> Iterator[int]:
+        """Train for one epoch, and after each step yield the number of probes that took it."""
         recipe, state = self._recipe, self.state
         order = np.random.default_rng([self.seed, 1, self.epoch]).permutation(len(self._train))
         steps = recipe.steps(len(order))
-        self._gradient = torch.empty_like(state["live.projection"])
         self._rates = state["live.rate"].tolist()
         batches = self._train.batches(order.tolist(), recipe.batch_size, self._reading)
         for step, batch in enumerate(batches, start=self.epoch * steps):
             self._step(batch, step, recipe.decay(step / (steps * self.epochs)))
-            after_step(len(self._rates))
+            yield len(self._rates)
         self._review(self._dev_losses())
 
     def _mixing(self, mix: Float[Tensor, "probe layer_and_gamma"]) -> Float[Tensor, "probe layer"]:
         reads = self._reads[self.state["live.probe"]]
         return mix[:, -1:] * mix[:, :-1].masked_fill(~reads, -math.inf).softmax(1) * self._scales
 
-    def _projections(self) -> Float[Tensor, "probe d_model rank"]:
-        stored = self.state["live.projection"]
-        return stored * self._gains if self._recipe.budget else stored
+    def _parameters(self) -> Parameters:
+        """The live probes' weights, as they apply to the states as they are."""
+        live = {name.removeprefix(_OWN): self.state[f"live.{name}"] for name in self._learned}
+        if self._recipe.standardise:
+            live["projection"] = live["projection"] * self._gains[self.state["live.probe"]]
+        return live
 
-    def _step(self, batch: Batch, step: int, decay: float) -> None:
-        recipe, objective = self._recipe, self._objective
-        mix = self.state["live.mix"].detach().requires_grad_()
+    def _step(self, batch: PackedSentences, step: int, decay: float) -> None:
+        recipe, mix = self._recipe, self.state["live.mix"].detach().requires_grad_()
         with torch.enable_grad():
             mixing = self._mixing(mix)
-        objective.forward(batch, self._projections(), mixing.detach())
-        objective.projection_gradient(out=self._gradient)
-        if self._cumulative and step % recipe.mixing_every == 0:
-            (gradient,) = torch.autograd.grad(mixing, mix, objective.mixing_gradient())
+        objective = Objective(self._kind, batch, self._parameters(), mixing.detach(), self._memory)
+        mixes = self._kind.cumulative and step % recipe.mixing_every == 0
+        gradients = objective.gradients(of_mixing=mixes)
+        if mixes:
+            (gradient,) = torch.autograd.grad(mixing, mix, gradients["mixing"])
             self._adam("mix", gradient, step // recipe.mixing_every, decay * recipe.mixing_rate)
         # Adam ignores the scale of each weight's gradient, so the gains need not enter it.
-        self._adam("projection", self._gradient, step, decay * recipe.rate)
+        for name in self._learned:
+            gradient = gradients[name.removeprefix(_OWN)].contiguous()
+            self._adam(name, gradient, step, decay * recipe.rate)
 
     def _adam(self, name: str, gradient: Tensor, step: int, rate: float) -> None:
         value, mean, square = (self.state[f"live.{name}{part}"] for part in ("", ".1", ".2"))
@@ -145,15 +164,15 @@ class Trainer:
             adam(*tensors, **_ADAM, lr=rate * share)
 
     def _dev_losses(self) -> Float[Tensor, " probe"]:
-        projections, mixing = self._projections(), self._mixing(self.state["live.mix"])
+        parameters, mixing = self._parameters(), self._mixing(self.state["live.mix"])
         total = mixing.new_zeros(len(mixing))
         for batch in self._dev.batches(range(len(self._dev)), 32, self._reading):
-            self._objective.forward(batch, projections, mixing)
-            total += self._objective.losses() * (batch.sentences / len(self._dev))
+            losses = Objective(self._kind, batch, parameters, mixing, self._memory).losses()
+            total += losses * (len(batch.targets) / len(self._dev))
         if not total.isfinite().all():
             raise InputError(
                 f"Training with the {self._recipe.name} recipe diverged. "
-                "Check the model's states, or use the other recipe."
+                "Check the model's states and the kind's loss, or use another recipe."
             )
         return total
 
@@ -162,24 +181,25 @@ class Trainer:
         state, live = self.state, self.state["live.probe"]
         better = losses < state["dev_loss"][live]
         state["dev_loss"][live[better]] = losses[better]
-        state["projection"][live[better]] = self._projections()[better]
+        for name, value in zip(self._learned, self._parameters().values(), strict=True):
+            state[name][live[better]] = value[better]
         state["mixing"][live[better]] = self._mixing(state["live.mix"])[better]
         state["epochs"][live] += 1
-        if not self._recipe.budget:
-            gained = losses < state["live.record"] - _LEAST_GAIN
-            state["live.record"][gained] = losses[gained]
-            state["live.stale"] = (state["live.stale"] + 1) * ~gained
+        gained = losses < state["live.record"] - _LEAST_GAIN
+        state["live.record"][gained] = losses[gained]
+        state["live.stale"] = (state["live.stale"] + 1) * ~gained
+        if self._recipe.schedule == "plateau":
             state["live.rate"][~better] *= _PLATEAU_FACTOR
-        going = (state["live.stale"] < _PATIENCE) & (self.epoch < self.epochs)
+        patience = self._recipe.patience or math.inf
+        going = (state["live.stale"] < patience) & (self.epoch < self.epochs)
         if not going.all():
             state |= {
                 name: tensor[going] for name, tensor in state.items() if name.startswith("live.")
             }
 
     def probes(self) -> list[Probe]:
-        state = {
-            name: self.state[name].cpu() for name in ("projection", "mixing", "epochs", "dev_loss")
-        }
+        state = {n: tensor.cpu() for n, tensor in self.state.items() if not n.startswith("live.")}
+        own = [name for name in self._learned if name.startswith(_OWN)]
         return [
             Probe(
                 self.seed,
@@ -188,6 +208,7 @@ class Trainer:
                 state["mixing"][probe, self._reads[probe].cpu()],
                 int(state["epochs"][probe]),
                 float(state["dev_loss"][probe]),
+                {name.removeprefix(_OWN): state[name][probe].clone() for name in own},
             )
             for probe, layer in enumerate(self.layers)
         ]

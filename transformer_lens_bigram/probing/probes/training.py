@@ -1,21 +1,23 @@
 """Training a probe for every layer and seed, in a way that outlasts being killed."""
 
-import dataclasses
 from collections.abc import Iterable
+from dataclasses import asdict
 from itertools import product
 from typing import Any
 
 import torch
 
-from transformer_lens_bigram.errors import InputError, require_whole_numbers
+from transformer_lens_bigram.errors import require_whole_numbers
 from transformer_lens_bigram.model.anatomy import Model, device_of
 from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.tokens.unknown import require_mostly_known
 from transformer_lens_bigram.probing.probes.batches import Examples
+from transformer_lens_bigram.probing.probes.kind import ProbeKind
 from transformer_lens_bigram.probing.probes.overlap import SEEN, sentence_keys
 from transformer_lens_bigram.probing.probes.probe import in_groups
-from transformer_lens_bigram.probing.probes.recipe import recipe_named
+from transformer_lens_bigram.probing.probes.recipe import Recipe, resolve_recipe
 from transformer_lens_bigram.probing.probes.resuming import SavedEpoch, require_same_run
+from transformer_lens_bigram.probing.probes.structural import Kind, kind_record, resolve_kind
 from transformer_lens_bigram.probing.probes.trained import Probes
 from transformer_lens_bigram.probing.probes.trainer import Trainer
 from transformer_lens_bigram.probing.states.reader import (
@@ -29,7 +31,6 @@ from transformer_lens_bigram.progress import progress_bar
 from transformer_lens_bigram.storage.atomic import PathLike
 from transformer_lens_bigram.treebank.schemes import frequent_labels
 
-KINDS = ("cumulative", "single", "depth")
 MOST_SEED = 2**32 - 1
 _BAR = "Probes: {percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]"
 
@@ -44,8 +45,8 @@ def train_probes(
     *,
     layers: Layers = None,
     seeds: int | Iterable[int] = (1,),
-    recipe: str = "fast",
-    kind: str = "cumulative",
+    recipe: str | Recipe = "fast",
+    kind: Kind = "cumulative",
     bos: bool = True,
     cache: Cache = None,
     folder: PathLike | None = None,
@@ -59,8 +60,8 @@ def train_probes(
     reader = StateReader(model, bos=bos, cache=cache, progress=progress)
     layers = checked_layers(model, layers)
     seeds = require_whole_numbers("seeds", seeds, most=MOST_SEED)
-    plan, width = recipe_named(recipe), model.cfg.d_model
-    settings = settings_of(recipe, kind, bos)
+    plan, kind, width = resolve_recipe(recipe), resolve_kind(kind), model.cfg.d_model
+    settings = settings_of(plan, kind, bos)
     if folder is not None:
         require_same_run(folder, reader.origin, settings)
     states = reader.read([train, dev], layers_read(kind, layers), with_trees=True)
@@ -73,38 +74,33 @@ def train_probes(
     if folder is not None:
         for part in states:
             require_same_run(folder, part.origin, settings)
-    target, device = "depth" if kind == "depth" else "distance", device_of(model)
+    device = device_of(model)
     examples = (
-        Examples(states[0], target, device, "training"),
-        Examples(states[1], target, device, "dev"),
+        Examples(states[0], kind, device, "training"),
+        Examples(states[1], kind, device, "dev"),
     )
 
     probes, steps = [], plan.epochs(len(examples[0])) * plan.steps(len(examples[0]))
     total = len(seeds) * len(layers) * steps
     with progress_bar(progress, total=total, bar_format=_BAR) as bar:
         for seed, group in product(seeds, in_groups(layers, width, plan.rank_for(width))):
-            trainer = Trainer(
-                *examples, plan, seed=seed, layers=group, cumulative=kind == "cumulative"
-            )
-            checkpoint = (
-                None if folder is None else SavedEpoch(folder, trainer, reader.origin, settings)
-            )
+            trainer = Trainer(*examples, kind, plan, seed=seed, layers=group)
+            saved = None if folder is None else SavedEpoch(folder, trainer, reader.origin, settings)
             end = bar.n + len(group) * steps
             while not trainer.finished:
-                trainer.run_epoch(bar.update)
-                if checkpoint:
-                    checkpoint.update()
+                for stepped in trainer.epoch_steps():
+                    bar.update(stepped)
+                if saved:
+                    saved.update()
             bar.update(end - bar.n)
             probes += trainer.probes()
     seen = {split: sentence_keys(part.sentences) for split, part in zip(SEEN, states, strict=True)}
-    return Probes(tuple(probes), settings, reader.origin.model, seen)
+    return Probes(tuple(probes), settings, reader.origin.model, seen, kind)
 
 
-def settings_of(recipe: str, kind: str, bos: bool) -> dict[str, Any]:
-    return {"kind": kind, "recipe": dataclasses.asdict(recipe_named(recipe)), "bos": bool(bos)}
+def settings_of(recipe: Recipe, kind: ProbeKind, bos: bool) -> dict[str, Any]:
+    return kind_record(kind) | {"recipe": asdict(recipe), "bos": bool(bos)}
 
 
-def layers_read(kind: str, layers: list[int]) -> list[int]:
-    if kind not in KINDS:
-        raise InputError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}.")
-    return list(range(layers[-1] + 1)) if kind == "cumulative" else layers
+def layers_read(kind: ProbeKind, layers: list[int]) -> list[int]:
+    return list(range(layers[-1] + 1)) if kind.cumulative else layers

@@ -1,17 +1,73 @@
-"""The folder of tables and figures that `tl-bigram agreement` leaves."""
+"""A whole run on minimal pairs, and the folder that it leaves."""
 
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import pandas as pd
 
+from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.probing.analysis.layouts import Layouts
+from transformer_lens_bigram.probing.behaviour.agreement import (
+    evaluate_agreement,
+    provenance,
+    scheme_for,
+)
+from transformer_lens_bigram.probing.behaviour.agreement_items import agreement_pairs
 from transformer_lens_bigram.probing.behaviour.agreement_result import Agreement
+from transformer_lens_bigram.probing.probes.trained import Probes
 from transformer_lens_bigram.report.figures import agreement as agreement_figures
+from transformer_lens_bigram.report.runs.kinds import AGREEMENT
 from transformer_lens_bigram.report.runs.writers import writers
+from transformer_lens_bigram.storage.atomic import PathLike
 from transformer_lens_bigram.storage.folder import RunFolder
+from transformer_lens_bigram.treebank.pairs.reading import MinimalPair, as_pairs
 
 
-def identity_of(provenance: dict[str, Any]) -> dict[str, Any]:
+@borrows_model
+def run_agreement(
+    model: Model,
+    pairs: Iterable[MinimalPair | tuple[str, str]] | None = None,
+    folder: PathLike | None = None,
+    *,
+    probes: Probes | None = None,
+    parser: PathLike | None = None,
+    masking: str = "token",
+    bos: bool = True,
+    clamp: bool = False,
+    sources: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    progress: bool = False,
+) -> Agreement:
+    """What `tl-bigram agreement` does: `evaluate_agreement`, saved with two items' layouts.
+
+    Args:
+        model: A masked or causal model.
+        pairs: Good sentences and their bad twins. By default, 1,000 generated ones.
+        folder: Where to save the tables and figures.
+        probes: Trained probes, which add the Expected Layers of right and wrong items.
+        parser: A spaCy model, to make the trees of pairs that have none.
+        masking: What a masked model does not see: the "token", or the rest "within-word" too.
+        bos: Whether a causal model reads a beginning-of-sequence token first.
+        clamp: Whether the saved Expected Layers count no losses.
+        sources: Where the pairs came from, for the record.
+        overwrite: Whether to replace results of another model, pairs, probes or hooks.
+        progress: Whether to show progress bars.
+    """
+    given = agreement_pairs(scheme=scheme_for(probes)) if pairs is None else as_pairs(pairs)
+    scoring: dict[str, Any] = {"parser": parser, "masking": masking, "bos": bos}
+    with nullcontext() if folder is None else AGREEMENT.claim(folder, overwrite) as out:
+        if out and out.before:
+            out.contents.require(_identity_of(provenance(model, given, probes, **scoring)))
+        result = evaluate_agreement(model, given, probes=probes, progress=progress, **scoring)
+        if out:
+            layouts = probes.layouts(model, result.examples()) if probes else None
+            save_agreement(out, result, layouts, clamp=clamp, **sources or {})
+    return result
+
+
+def _identity_of(provenance: dict[str, Any]) -> dict[str, Any]:
     return {
         "model": provenance["model"]["digest"],
         "set of hooks": provenance["hooks_mark"],
@@ -30,13 +86,10 @@ def tables_of(result: Agreement, *, clamp: bool) -> dict[str, pd.DataFrame]:
     return tables
 
 
-def save(
-    out: RunFolder,
-    result: Agreement,
-    tables: dict[str, pd.DataFrame],
-    layouts: Layouts | None,
-    **record: Any,
+def save_agreement(
+    out: RunFolder, result: Agreement, layouts: Layouts | None, **record: Any
 ) -> None:
+    tables = tables_of(result, clamp=record["clamp"])
     items = result.items.set_axis(result.items.index + 1).rename_axis("item").reset_index()
     figures: dict[str, Any] = {}
     tables, name = tables | {"items": items}, result.provenance["model"]["name"]
@@ -45,4 +98,4 @@ def save(
     if layouts:
         tables["layouts"], figures["layouts"] = layouts.points, layouts.plot()
     record["notes"] = result.notes
-    out.fill(identity_of(result.provenance), result.provenance | record, writers(tables, figures))
+    out.fill(_identity_of(result.provenance), result.provenance | record, writers(tables, figures))

@@ -1,6 +1,7 @@
 """The kinds of run that leave a folder of results, and their files. All can share one folder."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from transformer_lens_bigram.storage.folder import RunKind
 from transformer_lens_bigram.storage.header import Format
@@ -8,12 +9,23 @@ from transformer_lens_bigram.storage.header import Format
 FIGURE_FORMS = ("pdf", "png")
 
 
+def _current_identity(record: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 recorded no hooks, a lexicon by its name alone, and a recipe with other fields."""
+    from transformer_lens_bigram.probing.probes.recipe import with_current_recipe
+
+    named = {"lexicon": record["settings"]["lexicon"]} if "corpus" in record else {}
+    return with_current_recipe({"set of hooks": None} | named | record.get("identity", {}))
+
+
 def _kind(
     what: str, record: str, tables: Iterable[str], figures: Iterable[str], *others: str
 ) -> RunKind:
     drawn = [f"{name}.{form}" for name in figures for form in FIGURE_FORMS]
     return RunKind(
-        Format(what, version=1), record, (*(f"{t}.csv" for t in tables), *drawn, *others)
+        Format(what, version=1),
+        record,
+        (*(f"{t}.csv" for t in tables), *drawn, *others),
+        _current_identity,
     )
 
 

@@ -8,10 +8,10 @@ from transformer_lens_bigram.probing.analysis.evaluation import MIN_SHARE, Layer
 from transformer_lens_bigram.probing.analysis.layouts import Layouts
 from transformer_lens_bigram.probing.behaviour.agreement_result import Agreement
 from transformer_lens_bigram.probing.runs import ProbeRun, ProbeSweep
-from transformer_lens_bigram.report.runs import agreement as agreement_run
-from transformer_lens_bigram.report.runs import bigram as bigram_runs
 from transformer_lens_bigram.report.runs import kinds
-from transformer_lens_bigram.report.runs import probing as probe_run
+from transformer_lens_bigram.report.runs.agreement import save_agreement
+from transformer_lens_bigram.report.runs.bigram import save_evaluation, save_head_map
+from transformer_lens_bigram.report.runs.probing import save_layouts, save_probing
 from transformer_lens_bigram.result import Result
 from transformer_lens_bigram.storage.atomic import PathLike
 from transformer_lens_bigram.storage.naming import folders_for
@@ -37,21 +37,20 @@ def save_results(
                 save_results(evaluation, own, overwrite=overwrite)
     elif isinstance(result, Evaluation):
         with kinds.EVALUATIONS[result.TASK].claim(folder, overwrite) as out:
-            bigram_runs.save_evaluation(out, result)
+            save_evaluation(out, result)
     elif isinstance(result, HeadMap):
         with kinds.HEAD_MAP.claim(folder, overwrite) as out:
-            bigram_runs.save_head_map(out, result)
+            save_head_map(out, result)
     elif isinstance(result, ProbeRun | LayerScores):
         run = result if isinstance(result, ProbeRun) else ProbeRun(result)
         with kinds.PROBING.claim(folder, overwrite) as out:
-            probe_run.save(out, run, {}, clamp=clamp, min_share=MIN_SHARE)
+            save_probing(out, run, {}, clamp=clamp, min_share=MIN_SHARE)
     elif isinstance(result, Layouts) and result.provenance:
         with kinds.SENTENCES.claim(folder, overwrite) as out:
-            probe_run.save_layouts(out, result)
+            save_layouts(out, result)
     elif isinstance(result, Agreement):
         with kinds.AGREEMENT.claim(folder, overwrite) as out:
-            tables = agreement_run.tables_of(result, clamp=clamp)
-            agreement_run.save(out, result, tables, None, clamp=clamp)
+            save_agreement(out, result, None, clamp=clamp)
     else:
         raise InputError(
             f"A report has no place for {type(result).__name__}. Save its to_dataframe() with "

@@ -74,14 +74,14 @@ def parse_corpus(
         client, out = stack.enter_context(connected(cluster)), None
         if folder is not None:
             out = stack.enter_context(PARSED.claim(folder))
-            out.held.require(settings)
+            out.contents.require(settings)
         texts = (text for lines in reader.blocks(found) for text in splitter.sentences(lines))
         texts = progress_bar(progress, texts, desc="Reading", unit=" sentences", unit_scale=True)
         candidates = _shuffled_candidates(texts, rules, int(seed), removed)
         report_markup(reader.records.values(), markup)
         settings |= {"text": hash_of(candidates)}
         if out:
-            out.held.require(settings)
+            out.contents.require(settings)
 
         # Shares are of all the filtered sentences, so only without them can parsing stop early.
         enough = len(candidates) if min_share else max_sentences

@@ -1,11 +1,10 @@
-"""The study is three commands. Of what they write, the small tables are kept."""
+"""The study is three steps. Of what they write, the small tables are kept."""
 
 import shutil
 from pathlib import Path
 
 import transformer_lens_bigram as tlb
 from experiments.probing import variants
-from transformer_lens_bigram.cli.main import main
 
 _KEPT = {
     "probes": ["layers", "expected-layers", "by-length", "global-lag"],
@@ -13,23 +12,24 @@ _KEPT = {
 }
 
 
-def _run(*arguments: object) -> None:
-    if status := main(list(map(str, arguments))):
-        raise SystemExit(status)
-
-
 def parse(parser: str, corpus: list[str], work: Path, out: Path) -> Path:
-    _run("parse", parser, *corpus, "--out", treebank := work / "treebank")
+    tlb.parse_corpus(parser, corpus, folder=(treebank := work / "treebank"), progress=True)
     out.mkdir(parents=True, exist_ok=True)
     shutil.copy(treebank / "parse.json", out)
     return treebank
 
 
-def study(model: str, treebank: Path, seeds: str, pairs: str, work: Path, out: Path) -> None:
+def study(model: str, treebank: Path, seeds: list[int], pairs: int, work: Path, out: Path) -> None:
     work, out = work / Path(model).name, out / Path(model).name
-    splits = [f"--{split}={treebank / split}.conllu" for split in ("train", "dev", "test")]
-    _run("probe", model, *splits, "--seeds", seeds, "--out", work / "probes")
-    _run("agreement", model, "-n", pairs, "--probes", work / "probes", "--out", work / "agreement")
+    train, dev, test = (
+        tlb.read_treebank(treebank / f"{s}.conllu") for s in ("train", "dev", "test")
+    )
+    loaded = tlb.load_model(model)
+    (run,) = tlb.run_probing(
+        loaded, train, dev, test, work / "probes", seeds=seeds, progress=True
+    ).values()
+    items = tlb.agreement_pairs(pairs)  # in spaCy's labels, as the treebank is
+    tlb.run_agreement(loaded, items, work / "agreement", probes=run.probes, progress=True)
     keep(model, treebank, work, out)
 
 
