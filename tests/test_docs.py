@@ -20,8 +20,21 @@ from tests import stand_ins
 from transformer_lens_bigram.cli.main import main
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
-NEEDS = {"cluster": "dask_jobqueue", "parsing": "en_core_web_sm", "probing-study": "en_core_web_sm"}
+PAGES = [
+    "README.md",
+    "CONTRIBUTING.md",
+    *(page.relative_to(ROOT).as_posix() for page in sorted(ROOT.glob("docs/**/*.md"))),
+]
+NOTEBOOKS = sorted(path.name for path in ROOT.glob("notebooks/*.ipynb"))
+NOT_RUN = {"CONTRIBUTING.md", "docs/architecture.md", "docs/reference/api.md"}
+PATTERN_GUIDE = "docs/guides/patterns.md"
+CLUSTER_GUIDE = "docs/guides/clusters.md"
+NEEDS = {
+    CLUSTER_GUIDE: "dask_jobqueue",
+    "docs/guides/parsing.md": "en_core_web_sm",
+    "docs/results/probing-study.md": "en_core_web_sm",
+}
+NEED_PROBES = {"docs/guides/agreement.md", "docs/guides/reports.md"}
 # The experiments are cut down to the stand-ins' size.
 SMALLER = {
     "experiments": ["--min-candidates=1"],
@@ -40,6 +53,11 @@ def blocks(page, language):
     return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
+def runs_on_stand_ins(page):
+    has_examples = blocks(page, "sh") or blocks(page, "python")
+    return has_examples and page not in NOT_RUN and page != PATTERN_GUIDE
+
+
 @pytest.mark.pretrained
 def test_the_readme(capsys):
     exec(blocks("README.md", "python")[0], {})
@@ -49,7 +67,7 @@ def test_the_readme(capsys):
 @pytest.mark.pretrained
 def test_the_pattern_guide():
     names = {}
-    exec("\n".join(blocks("docs/patterns.md", "python")), names)
+    exec("\n".join(blocks(PATTERN_GUIDE, "python")), names)
     assert names["words"].pattern == "first_three_heads"
     assert names["gates"].equal(names["scores"] >= 0.9)
 
@@ -103,10 +121,10 @@ def run_command(words, stack):
 
 
 def prepare(page, here, stack):
-    if page in ("agreement", "report"):
+    if page in NEED_PROBES:
         sets = [f"--{split}={split}.conllu" for split in ("train", "dev", "test")]
         assert main(["probe", "google-bert/bert-base-cased", *sets, "--out=bert"]) == 0
-    if page == "cluster":
+    if page == CLUSTER_GUIDE:
         import dask
 
         for name, script in {"sbatch": SBATCH, "scancel": "#!/bin/sh"}.items():
@@ -121,11 +139,11 @@ def prepare(page, here, stack):
 
 
 @pytest.mark.one_lens
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")])
+@pytest.mark.parametrize("page", [page for page in PAGES if runs_on_stand_ins(page)])
 def test_the_examples(page, here):
-    pytest.importorskip(NEEDS.get(name := Path(page).stem, "os"))
+    pytest.importorskip(NEEDS.get(page, "os"))
     with ExitStack() as stack:
-        prepare(name, here, stack)
+        prepare(page, here, stack)
         for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
             if words := shlex.split(line, comments=True):
                 run_command(words, stack)
@@ -134,11 +152,23 @@ def test_the_examples(page, here):
 
 
 @pytest.mark.one_lens
-def test_no_example_or_link_is_left_out():
-    assert [p for p in PAGES if blocks(p, "python") and not blocks(p, "sh")] == ["docs/patterns.md"]
-    for page in PAGES:
+def test_no_example_is_left_out():
+    assert not blocks(PATTERN_GUIDE, "sh")
+    for page in {*PAGES} - NOT_RUN:
+        languages = re.findall(r"^```(\w+)", (ROOT / page).read_text("utf-8"), re.MULTILINE)
+        assert {*languages} <= {"sh", "python", "text"}, page
+
+
+@pytest.mark.one_lens
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert [page for page in PAGES if f"]({page})" not in readme] == ["README.md"]
+
+
+@pytest.mark.one_lens
+def test_every_link_leads_somewhere():
+    for page in [*PAGES, *(f"notebooks/{name}" for name in NOTEBOOKS)]:
         text = (ROOT / page).read_text("utf-8")
-        assert {*re.findall(r"^```(\w+)", text, re.MULTILINE)} <= {"sh", "python", "text"}
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
             target = (ROOT / page).parent / file if file else ROOT / page
             assert target.exists(), (page, file)
@@ -150,7 +180,7 @@ def test_no_example_or_link_is_left_out():
 
 
 @pytest.mark.one_lens
-@pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("notebooks/*.ipynb")))
+@pytest.mark.parametrize("name", NOTEBOOKS)
 def test_the_notebooks(name, here):
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     notebook = nbformat.read(ROOT / "notebooks" / name, 4)
