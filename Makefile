@@ -15,6 +15,10 @@ demo: install
 
 test: install
 	$(BIN)/python -m pytest $(TESTS)
+# Version 4 has no HookedTransformer, the class that most users have.
+ifeq ($(origin LENS),file)
+	$(MAKE) test LENS=3.9 TESTS='-m "not one_lens" $(TESTS)'
+endif
 
 lint: install
 	$(BIN)/ruff check .
