@@ -1,3 +1,4 @@
+import collections
 import functools
 
 import pytest
@@ -10,6 +11,45 @@ from tests.oracle import Oracle
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+_LEFT_OUT = {}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="count a skip as a failure")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """These need spaCy or Dask even to be imported, and have only `one_lens` tests."""
+    if collection_path.name in ("test_cluster.py", "test_parsing.py"):
+        return config.option.markexpr == "not one_lens" or None
+
+
+def pytest_collection_modifyitems(config, items):
+    """What does not apply here is deselected, so a skip means that a package is missing."""
+
+    def applies(item):
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        reasons = [mark.args[1] for mark in item.iter_markers("only_if") if not mark.args[0]]
+        if zoo.lacks(given.get("architecture"), given.get("kind")):
+            reasons.append(f"needs {given['architecture']} as a {given['kind']} model")
+        _LEFT_OUT.update((item.nodeid, reason) for reason in reasons)
+        return not reasons
+
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    items[:] = filter(applies, items)
+
+
+def pytest_terminal_summary(terminalreporter):
+    for reason, count in collections.Counter(_LEFT_OUT.values()).items():
+        terminalreporter.line(f"NOT APPLICABLE [{count}] {reason}")
+
+
+def pytest_sessionfinish(session):
+    stats = session.config.pluginmanager.get_plugin("terminalreporter").stats
+    if session.config.option.no_skips and stats.get("skipped"):
+        session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
 
 @pytest.fixture(scope="session")
@@ -41,10 +81,7 @@ def kind(request):
 @pytest.fixture(scope="session")
 def load(folder_of, kind):
     def fresh(architecture="gpt2", **steps):
-        try:
-            return zoo.load_lens(folder_of(architecture), kind, **steps)
-        except zoo.NotInThisLens as missing:
-            pytest.skip(f"this TransformerLens class has no {missing}")
+        return zoo.load_lens(folder_of(architecture), kind, **steps)
 
     return fresh
 

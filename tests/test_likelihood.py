@@ -50,9 +50,11 @@ def always_quick(monkeypatch):
     monkeypatch.setattr(shortcuts, "FEWEST_TO_GAIN", 0)
 
 
-@pytest.mark.parametrize("name", ["gpt2", "neox", "opt", "bloom", "gemma2", "bert", "roberta"])
-def test_scores_equal_a_plain_loop(load, folder_of, name, monkeypatch):
-    model, expected = load(name), looped(folder_of(name), TEXTS)
+@pytest.mark.parametrize(
+    "architecture", ["gpt2", "neox", "opt", "bloom", "gemma2", "bert", "roberta"]
+)
+def test_scores_equal_a_plain_loop(load, folder_of, architecture, monkeypatch):
+    model, expected = load(architecture), looped(folder_of(architecture), TEXTS)
     tlb.score_sentences(model, TEXTS[:1])  # transformers may add hooks of its own at first
     hooks = hook_count(model)
     for fewest in (0, 10**9):
@@ -61,11 +63,11 @@ def test_scores_equal_a_plain_loop(load, folder_of, name, monkeypatch):
     assert hook_count(model) == hooks
 
 
-@pytest.mark.parametrize("name", ["bert", "roberta"])
-def test_the_rest_of_a_word_can_be_masked(load, folder_of, name, always_quick):
-    expected = looped(folder_of(name), TEXTS, within_word=True)
-    assert not expected.allclose(looped(folder_of(name), TEXTS))
-    assert_same(tlb.score_sentences(load(name), TEXTS, masking="within-word"), expected)
+@pytest.mark.parametrize("architecture", ["bert", "roberta"])
+def test_the_rest_of_a_word_can_be_masked(load, folder_of, architecture, always_quick):
+    expected = looped(folder_of(architecture), TEXTS, within_word=True)
+    assert not expected.allclose(looped(folder_of(architecture), TEXTS))
+    assert_same(tlb.score_sentences(load(architecture), TEXTS, masking="within-word"), expected)
 
 
 def test_with_no_bos_the_first_token_is_not_scored(shared_model, folder_of):

@@ -10,7 +10,7 @@ import transformer_lens_bigram as tlb
 from tests import zoo
 from tests.checks import EVERY_TOKEN, assert_close
 
-needs_bridge = pytest.mark.skipif("bridge" not in zoo.CLASSES, reason="needs the bridge")
+needs_bridge = pytest.mark.only_if("bridge" in zoo.CLASSES, "needs the bridge")
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def test_a_bridged_bert_is_refused(folder):
         tlb.next_words(tlb.load_model(folder), [1])
 
 
-@pytest.mark.skipif("hooked" not in zoo.CLASSES, reason="needs the hooked classes")
+@pytest.mark.only_if("hooked" in zoo.CLASSES, "needs the hooked classes")
 def test_models_built_from_a_config():
     from transformer_lens import HookedEncoder, HookedTransformer, HookedTransformerConfig
 

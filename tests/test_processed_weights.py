@@ -103,7 +103,7 @@ def test_a_raw_model_needs_no_checkpoint(tmp_path, folder_of, kind, oracle):
     check_against(model, oracle)
 
 
-@pytest.mark.skipif(zoo.LENS >= (3, 0), reason="only version 2 discards them")
+@pytest.mark.only_if(zoo.LENS < (3, 0), "only version 2 discards norms")
 def test_discarded_norms_are_refused(load):
     with pytest.raises(tlb.InputError, match="from_pretrained_no_processing"):
         tlb.next_words(load("mixtral", **DEFAULT), [1])

@@ -1,4 +1,4 @@
-"""Public corpora in ../shared/data, and the experiments. Skipped where the data is absent."""
+"""Public corpora in ../shared/data, and the experiments. Left out where the data is absent."""
 
 import lzma
 import re
@@ -12,13 +12,14 @@ import transformer_lens_bigram as tlb
 from experiments import train_small
 from experiments.__main__ import MODULES
 from experiments.__main__ import main as run_experiments
-from tests import zoo
 from transformer_lens_bigram.corpus.text import TextReader
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT.parent / "shared" / "data"
 pytestmark = [
-    pytest.mark.skipif(not DATA.is_dir(), reason="needs ../shared/data"),
+    pytest.mark.only_if(
+        DATA.is_dir(), "needs the corpora in ../shared/data, which are no part of the project"
+    ),
     pytest.mark.one_lens,
 ]
 
@@ -36,7 +37,6 @@ CHECK_FIGURES = {
 
 
 @pytest.mark.pretrained
-@pytest.mark.skipif(zoo.LENS < (4, 0), reason="slow, and the same on every version")
 def test_gpt2_on_wikipedia():
     model = tlb.load_model("gpt2")
     counts = tlb.count_bigrams(model, DATA / "en_wikipedia/enwiki_*.txt.xz", keep_tokens=False)

@@ -17,7 +17,7 @@ from tests.checks import EVERY_TOKEN, assert_close
 from tests.oracle import Oracle
 from transformer_lens_bigram.model import anatomy
 
-needs_bridge = pytest.mark.skipif("bridge" not in zoo.CLASSES, reason="needs the bridge")
+needs_bridge = pytest.mark.only_if("bridge" in zoo.CLASSES, "needs the bridge")
 DEFAULT = dict.fromkeys(zoo.STEPS, True)
 
 
@@ -94,7 +94,7 @@ def test_attention_that_looks_ahead_is_found_by_running_it(model):
         tlb.score_sentences(model, ["the cat"])
 
 
-@pytest.mark.skipif(zoo.LENS != (3, 9), reason="this version miscomputes Cohere")
+@pytest.mark.only_if(zoo.LENS == (3, 9), "only 3.9 miscomputes Cohere")
 def test_a_model_that_the_bridge_miscomputes_is_refused(folder_of):
     with pytest.raises(tlb.InputError, match="miscomputes"):
         tlb.load_model(folder_of("cohere"))

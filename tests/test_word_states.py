@@ -44,9 +44,7 @@ def extracted(monkeypatch):
 
 
 @pytest.mark.parametrize("architecture", [*zoo.CONFIGS, "bert", "roberta"])
-def test_states_are_hugging_faces(load, folder_of, architecture, kind):
-    if (architecture, kind) == ("olmo2", "hooked"):
-        pytest.skip("HookedTransformer itself miscomputes OLMo-2")
+def test_states_are_hugging_faces(load, folder_of, architecture):
     model = load(architecture)
     model.tokenizer.padding_side = "left"
     model(torch.tensor([[1, 2]]))  # the libraries add hooks of their own on the first run

@@ -202,16 +202,17 @@ def load_lens(source, kind, **steps):
         return _load_hooked(str(source), steps)
     from transformer_lens.model_bridge import TransformerBridge
 
-    if LENS < (4, 0) and hf.AutoConfig.from_pretrained(source).model_type == "roberta":
-        raise NotInThisLens("RobertaForMaskedLM")
     model = TransformerBridge.boot_transformers(str(source), device="cpu")
     if any(steps.values()):
         model.enable_compatibility_mode(disable_warnings=True, **steps)
     return model
 
 
-class NotInThisLens(Exception):
-    """The installed class does not implement the architecture."""
+def lacks(architecture, kind):
+    """Whether this version's class has no such architecture, or miscomputes it."""
+    if architecture == "roberta":
+        return kind is not None and LENS < (4, 0)
+    return (architecture, kind) == ("olmo2", "hooked")
 
 
 def _load_hooked(source, steps):
@@ -226,12 +227,7 @@ def _load_hooked(source, steps):
     if kind in ("Gemma2ForCausalLM", "LlamaForCausalLM"):
         cfg = _by_hand(plain.config, loading, source, steps["fold_ln"])
     else:
-        try:
-            cfg = loading.get_pretrained_model_config(
-                source, fold_ln=steps["fold_ln"], device="cpu"
-            )
-        except NotImplementedError as error:
-            raise NotInThisLens(kind) from error
+        cfg = loading.get_pretrained_model_config(source, fold_ln=steps["fold_ln"], device="cpu")
     if kind == "Gemma2ForCausalLM":
         steps = steps | {"center_unembed": False}  # as from_pretrained does, for the soft cap
     model = HookedTransformer(cfg, hf.AutoTokenizer.from_pretrained(source))

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from transformer_lens_bigram.cli import (
+from transformer_lens_bigram.cli.commands import (
     agreement,
     arcs,
     cache,
