@@ -410,6 +410,27 @@ def test_wrapped_records_and_wrapped_japanese(read):
     assert read(wrapped) == japanese
 
 
+@pytest.mark.parametrize("speeches", [6, 20])
+def test_wrapped_fiction_with_much_dialogue(read, speeches):
+    story = [p for narration in PARAGRAPHS[:30] for p in (narration, *['"Who is it?"'] * speeches)]
+    wrapped = [textwrap.fill(paragraph, 70) for paragraph in story]
+    assert read("\n\n".join(wrapped)) == read("\n\n".join(story)) == story
+    with pytest.raises(tlb.InputError, match="no blank lines"):
+        read("\n".join(wrapped))
+
+
+def test_captions_are_told_from_a_record_for_each_wrapped_line(read):
+    def records(lines):
+        return "\n".join(json.dumps({"text": line}) for line in lines)
+
+    start = "a small dog runs along the river near the"
+    ends = ["mill", "old mill", "mill.", "old stone mill", "old stone mill today"]
+    captions = [f"{start} {end}" for end in ends] * 20
+    assert read(records(captions), "a.jsonl") == read("\n".join(captions)) == captions
+    with pytest.raises(tlb.InputError, match="hard-wrapped"):
+        read(records("\n".join(WRAPPED).split("\n")), "a.jsonl")
+
+
 SHORT_ENDED = [p for p in WRAPPED if len(p.rpartition("\n")[2]) < 45]
 
 

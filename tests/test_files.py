@@ -14,6 +14,9 @@ pytestmark = pytest.mark.one_lens
 
 TEXTS = ["a.txt", "B.TXT.gz", "c [1].txt", "猫.txt", "licence_to_kill.txt", "notice.txt"]
 OTHERS = ["README.txt", "COPYING.txt", "LICENSE-MIT.txt", "License", ".a.txt", "a.csv"]
+TEXTS += ["copying_machines.txt", "license-mitigation.txt", "breadmeal.txt", "poetic_licence.txt"]
+OTHERS += ["00README.txt", "corpus_README.txt", "license-cc-by.txt", "Copying-GPL.txt"]
+OTHERS += ["mit-license.txt", "data_LICENSE.txt"]
 FOLDERS = [".", "sub", "sub/deep", "folder [2]"]
 
 
@@ -27,6 +30,11 @@ def make(root, names):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
     return paths
+
+
+def test_readmes_and_licences_are_told_from_texts(tmp_path):
+    make(tmp_path, TEXTS + OTHERS)
+    assert {path.name for path in listing(tmp_path)} == set(TEXTS)
 
 
 @given(

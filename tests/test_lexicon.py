@@ -39,6 +39,12 @@ def test_forms(tmp_path, name):
         *((row, {"the"}) for row in ("the # article", "the\t3", "the,3", "the;det", "the|det")),
         ('"the","det"', {"the"}),
         ("the/S", {"the"}),
+        *((f"the{rest}", {"the"}) for rest in (" DET", " (article)", "# article", " // article")),
+        *((row, {"猫"}) for row in ("猫（ねこ）", "猫＃ねこ", "猫\u3000NOUN", "猫\tねこ")),
+        *((row, {row.lower().replace(" ", "_")}) for row in ("Henry V", "C# major", "pop art")),
+        ("colo(u)r", {"colo(u)r"}),
+        ("山田_太郎", {"山田_太郎"}),
+        ("ガー ガー", {"ガー_ガー"}),
         ("catch 22", {"catch", "catch_22"}),
         *((row, {row.lower()}) for row in ("C#", "1,000", "AC/DC", "king,_jr.")),
         ('"well, well"', {"well,_well"}),
@@ -70,6 +76,12 @@ def test_a_princeton_folder_gives_its_indexes_only(tmp_path):
         ("00000001-n\tjpn:lemma\t猫\n00000002-n\tjpn:lemma\n", "line 2: expected a synset"),
         ("cat n 1 0 1 0 1\ndog\n", "line 2: this is no row"),
         ("a\nb\nc\nd\n3\tcat\n", "line 5: this has several columns"),
+        *(
+            (f"cat\n{row}\ndog\n", "line 2: .* or a word and a remark")
+            for row in ("猫\u3000ねこ", "猫 ねこ", "the  article", "the: article", "the - article")
+        ),
+        ("1. the\n2. cat\n", "line 1: this has several columns"),
+        ("- the\n- cat\n", "line 1: this has several columns"),
         ("the, cat, dog\n", "line 1: this has several columns"),
         ('[\n["cat", "noun"]]', "line 2: this JSON is no array of words"),
         ('// mine\n["cat"]', "line 1: this is not valid JSON"),

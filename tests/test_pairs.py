@@ -174,6 +174,14 @@ def test_sides_are_never_guessed(read, text):
         ("condition,good,bad", "is a header"),
         ("Total,4", "is no sentence"),
         ("Total,4 pairs", "is no sentence"),
+        ("Bad example,Good example", "is a header"),
+        ("falsch,richtig", "little in common, so this may be a header"),
+        ("Falscher Satz,Richtiger Satz", "lack the others' full stops"),
+        ("Mean accuracy,0.9 (n=4)", "little in common"),
+        ("Section 2,Plurals", "little in common"),
+        ("yes,the dog runs,yes the dog run", "may be part of a sentence"),
+        ("If it rains we stay.,If it rains,we stays.", "may be part of a sentence"),
+        ("It costs 1,000 yen.,It cost 1000 yen.", "may be part of a sentence"),
         ("Owls knit.,", "is no sentence"),
         (",Owls knits.", "is no sentence"),
         ("Owls knit.,NA", "is no sentence"),
@@ -212,6 +220,10 @@ def test_a_row_that_is_no_pair_is_refused_with_its_line(read, row, message):
         ("bad,good\nA are.,A is.", (1, 2), "line 1: this is a header"),
         ("A is.,A are.\nSo,A is.,A are.", (1, 2), "line 2: expected 2 columns"),
         ("Alas, A is.\nAlas, A are.", (1, 2), "line 1: .* part of a sentence"),
+        ("falsch\trichtig\nowls knits\towls knit", (1, 2), "line 1: .* may be a header"),
+        ("good,bad\nowls knit,owls knits\nSection 2,Plurals", None, "line 3: .* or a note"),
+        ("Bad example\nGood example\nA are.\nA is.", ("odd", "even"), "line 1: .* name columns"),
+        ("A is.\nA are.\nSection 2\nPlurals", ("odd", "even"), "line 3: .* or a note"),
         ("A is.\nA are.", (1, 2), "odd and even"),
         ("A is.\nA are.\nB is.", ("odd", "even"), "line 3: .* in twos"),
         ("A is.\n\nB is.\nB are.\n\nC are.", ("odd", "even"), "line 1: .* in twos"),
@@ -222,6 +234,27 @@ def test_a_row_that_is_no_pair_is_refused_with_its_line(read, row, message):
 def test_what_is_unclear_is_refused(read, text, columns, message):
     with pytest.raises(tlb.InputError, match=message):
         read(text, columns=columns)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["Owls knit.,Owls knits.,a", "Yes.,No.,b", "the owl knits,the owl knit,c"],
+        ["Owls knit.,Owls knits.,a", "Owls knit,Owls knits.,A note."],
+        ["owls knit,owls knits,knit", "he is here,he are here,is", "I am,I is,pronouns"],
+        ["i ask that it go,i ask it go,that", 'he put it down,"he put it",down'],
+        ["walked,walkt,past", "went,goed,past"],
+        ["窯が冷める。,窯を冷める。,格", "猫が窓で鳴く,猫を窓で鳴く,格"],
+    ],
+)
+def test_short_and_unpunctuated_pairs_are_read(read, rows):
+    expected = [tlb.MinimalPair(*cells) for cells in csv.reader(rows)]
+    assert read("\n".join(["good,bad,condition", *rows])) == expected
+
+
+def test_a_published_set_may_hold_fragments(read):
+    text = "sen,verb,wrong_sen,phenomenon\nUilen breien.,a,Uilen breit.,b\nIk ben,a,Ik is,b"
+    assert sentences(read(text))[1] == ("Ik ben", "Ik is")
 
 
 def test_titles_and_comments_are_left_out_and_named(read, caplog):
@@ -244,16 +277,26 @@ def test_a_file_is_read_once(tmp_path):
     assert sentences(pairs) == [*OWLS, ("does it ?", "do it ?")]
 
 
+def test_a_copy_of_a_file_is_left_out_and_named(tmp_path, caplog):
+    for name, noun in (("a.csv", "Owls"), ("a_copy.csv", "Owls"), ("b.csv", "Bees")):
+        (tmp_path / name).write_text(f"good,bad\n{noun} knit.,{noun} knits.")
+    assert sentences(tlb.read_pairs(tmp_path)) == [*OWLS, ("Bees knit.", "Bees knits.")]
+    assert "(a_copy.csv): exact copies" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("good", "marked", "bad"),
     [
         *(
             ("The dog runs.", marked, "The dog run.")
-            for mark in ("*", "?", "??", "?*", "*?", "#", "%", "＊", "？", "＃", "％", "∗")
+            for mark in (*"*?#%＊？＃％∗×!❌", "??", "?*", "*?", "✖\ufe0f")
             for marked in (f"{mark}The dog run.", f" {mark} The dog run.", f"The dog {mark}run.")
         ),
         ("誰も来ない。", "?*誰も来た。", "誰も来た。"),
         ("誰も来ない。", "誰も＊来た。", "誰も来た。"),
+        ("猫が走る。", "×猫を走る。", "猫を走る。"),
+        ("縦×横が広い。", "×縦×横を広い。", "縦×横を広い。"),
+        ("Dogs run!", "!Dogs runs!", "Dogs runs!"),
         ("I saw 1 dog.", "I saw *3 dog.", "I saw 3 dog."),
         ("#1 is 5% off.", "*#1 are 5% off.", "#1 are 5% off."),
         ('"Go," I say.', '"*Goes," I say.', '"Goes," I say.'),
@@ -267,7 +310,32 @@ def test_marks_of_judgement_are_dropped(read, good, marked, bad):
 
 @pytest.mark.parametrize(
     "text",
-    ["Who left?", "who left ?", "5 * 3", "5*3", "5 *3", "#1", "5%", "%50 az", "C# too", "誰？彼だ"],
+    [
+        "Who left?",
+        "who left ?",
+        "5 * 3",
+        "5*3",
+        "5 *3",
+        "#1",
+        "5%",
+        "%50 az",
+        "C# too",
+        "誰？彼だ",
+        "Go!",
+        "go ! now",
+        "Who??",
+        "5 × 3",
+        "a × b",
+        "縦×横",
+        "zoom ×2",
+        "√2",
+        "○○さん",
+        "××さん",
+        "the !Kung",
+        "I ❤ it",
+        "OK then",
+        "the U.S.?",
+    ],
 )
 def test_signs_that_are_text_stay(text):
     assert tlb.MinimalPair(f"{text} is", f"{text} are").bad == f"{text} are"
@@ -290,6 +358,12 @@ def test_signs_that_are_text_stay(text):
         ("✓Dogs run.", "Dogs runs."),
         ("誰も来ない。", "誰も？来た。"),
         ("Dogs run.", "**"),
+        *((f"{mark}Dogs run.", "Dogs runs.") for mark in ("√", "○", "〇", "✅ ", "ok ", "×", "!")),
+        *(("Dogs run.", f"Dogs runs{end}") for end in ("??", ".??", ". ??", ". ?", ". #", ". ❌")),
+        ("○猫が走る。", "×猫を走る。"),
+        ("○猫が走る。", "△猫を走る。"),
+        ("Dogs run.", "Dogs ?? runs."),
+        ("Dogs run.", "Dogs ? runs."),
     ],
 )
 def test_other_notation_is_refused(good, bad):

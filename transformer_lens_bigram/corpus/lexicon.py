@@ -9,14 +9,24 @@ from pathlib import Path
 import xxhash
 
 from transformer_lens_bigram.errors import InputError, first_line, missing_extra
+from transformer_lens_bigram.model.tokens.vocabulary import UNSPACED
+from transformer_lens_bigram.quoting import quote
 from transformer_lens_bigram.storage.atomic import Sources, listed
 from transformer_lens_bigram.storage.listing import find_files
 from transformer_lens_bigram.storage.records import at_line, is_json, json_values, read_lines
 
 _SYNSET = re.compile(r"\s*\d{8}-[nvars]\s*\t")
 _INDEX_ROW = re.compile(r"\s*(\S+) [nvar] \d+ \d+ ")
-_COLUMNS = re.compile(r"[\t,;|]| [\d.]+$|^\d+ |/[A-Z]+$")
-_COMMENT = re.compile(r"\s[#＃].*")
+_COLUMNS = re.compile(r"[\t,;|]| [\d.]+$|^(\d+[.)]?|[-*•]) |/[A-Z]+$")
+_COMMENT = re.compile(r"\s(?:[#＃]|//).*|(?:(?<=\w\w)|(?<=[^\0-\x7f]))[#＃].+")  # not C# major
+# Tags that end lemmas too, such as the V of Henry V, are not among these.
+_TAG = (
+    r"ADJ|ADP|ADV|ART|AUX|[CS]?CONJ|DET|INTJ|NOUN|NUM|PART|PREP|PRON|PROPN|VERB"
+    r"|DT|JJ[RS]?|NNP?S?|PRP|RB[RS]?|VB[DGNPZ]?|(?:n|v|adj|adv)\."
+)
+_REMARK = re.compile(rf"(?<=\S)(?:\s+(?:{_TAG})|\s+[(\[][^,;]*[)\]]|\s*（.*）)$")
+# Either side of these could be the word, or both could be one lemma.
+_GAP = re.compile(rf"\s\s|: |\s[-–—=]\s|{UNSPACED.pattern}(?:[\u3000：(]| [ぁ-んa-z])")
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")+"(?=\s*(?:[\t,;|]|$))')
 # A comma is the lemma's own in 1,000 and in king,_jr.
 _SECOND_COLUMN = re.compile(r"[\t;|]|,(?!_)(?!(?<=\d,)\d)|(?<=[a-z])/[A-Z]+$| [\d.]+$")
@@ -32,11 +42,29 @@ def _key(word: str) -> str:
 
 @dataclass(frozen=True)
 class Lexicon:
+    """The lemmas that count as words. Make one with `read_lexicon` or `Lexicon.of`.
+
+    `word in lexicon` ignores case, character width, and `_` against a space.
+
+    Attributes:
+        name: What results and messages call the lexicon.
+        lemmas: The lemmas in lower case and Unicode's form NFKC, with `_` for a space.
+    """
+
     name: str
     lemmas: frozenset[str] = field(repr=False)
 
     @classmethod
     def of(cls, words: Iterable[str], name: str = "a word list") -> "Lexicon":
+        """Make a lexicon from strings.
+
+        Args:
+            words: The lemmas, each taken whole. Blank ones are left out.
+            name: What results and messages call the lexicon.
+
+        Raises:
+            InputError: If there are no words.
+        """
         lemmas = frozenset(map(_key, words)) - {""}
         if not lemmas:
             raise InputError(f"{name} holds no words. Give a list with one word on each line.")
@@ -44,7 +72,7 @@ class Lexicon:
 
     @property
     def digest(self) -> str:
-        """The same for the same lemmas, whatever files they came from."""
+        """A hash that is the same for the same lemmas, whatever files they came from."""
         return xxhash.xxh3_128_hexdigest("\n".join(sorted(self.lemmas)).encode())
 
     def __contains__(self, word: object) -> bool:
@@ -58,7 +86,19 @@ LexiconSource = Lexicon | Sources
 
 
 def read_lexicon(source: LexiconSource, *, encoding: str = "utf-8") -> Lexicon:
-    """Read plain lists, OMW .tab files, Princeton index files, or lexicons of the `wn` library."""
+    """Read plain lists, OMW .tab files, Princeton index files, or lexicons of the `wn` library.
+
+    Args:
+        source: A file, a folder, a glob or an id of the `wn` library such as "oewn:2024", or
+            several, whose lemmas are pooled. A Lexicon is returned as it is.
+        encoding: The files' text encoding.
+
+    Returns:
+        The lemmas, named after their sources.
+
+    Raises:
+        InputError: If a source is not found, or it is unclear which part of a line is the word.
+    """
     if isinstance(source, Lexicon):
         return source
     names, words = listed(source), list[str]()
@@ -141,7 +181,15 @@ def _list_words(path: Path, rows: list[tuple[int, str]]) -> Iterator[str]:
             raise at_line(path, number, _SEVERAL_COLUMNS)
         if rest and word.isdecimal() and any(char.isalpha() for char in entry):
             raise at_line(path, number, _SEVERAL_COLUMNS)
-        yield word
+        lemma = _REMARK.sub("", word.strip())
+        if _GAP.search(lemma):
+            raise at_line(
+                path,
+                number,
+                f"{quote(lemma[:40])} may be one lemma, or a word and a remark. Put _ for the "
+                "spaces of a lemma, or # before a remark.",
+            )
+        yield lemma
         if entry.removeprefix(word).startswith((" ", ", ")):  # catch 22 may be one lemma
             yield entry
 

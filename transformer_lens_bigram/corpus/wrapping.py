@@ -16,6 +16,7 @@ _STRETCH_CHARACTERS = 2**20
 _NARROWEST, _WIDEST = 30, 160  # columns
 _FULL = 0.8  # of the width; a line that was wrapped by hand may stop well short of it
 _FINAL_MARK = re.compile(rf"[.!?…।॥؟۔։።][{CLOSERS}»_]*(?!\S)|[。｡．！？]")
+_INNER_MARK = re.compile(rf"(?:{_FINAL_MARK.pattern})(?=[^\w\n]*\w)")
 _ENDED = re.compile(rf"[.!?…:।॥؟۔։።。｡．！？」』][{CLOSERS}»_]*$")
 _HYPHENATED = re.compile(r"[^\W\d]-$")
 _ENDS_IN_A_DASH = re.compile(r"[^\s—-][—-]+$")
@@ -68,6 +69,7 @@ class _Break(NamedTuple):
     """The end of a line that another follows."""
 
     full: bool
+    tight: bool  # the next word would hardly have fitted
     ended: bool
     mid_sentence: bool
     at_blank: bool
@@ -94,9 +96,9 @@ def is_wrapped(lines: list[str]) -> bool:
     if (width := _width(lines)) > _WIDEST:
         return False
     # Most corpora fail this, which is much quicker than looking at every break.
-    near_margin = sum(len(line) > width / 2 and not _ends_sentence(line) for line in lines)
-    enough = near_margin >= sum(map(bool, map(str.strip, lines))) / 5
-    return enough and _layout(lines).wrapped
+    near_margin = [line for line in lines if len(line.rstrip()) > width / 2]
+    unended = sum(not _ends_sentence(line) for line in near_margin)
+    return unended >= len(near_margin) / 5 and _layout(lines).wrapped
 
 
 def checked(runs: Iterable[list[str]], wrapped: bool, source: str) -> Iterator[list[str]]:
@@ -158,22 +160,33 @@ def _layout(lines: list[str]) -> Layout:
     breaks = list(_breaks(lines, bare))
     forced = [b for b in breaks if b.full and b.mid_sentence]
     chosen = [b for b in breaks if not b.full and b.mid_sentence and not b.at_blank]
+    marked_ends = sum(b.at_blank and not (b.full and b.mid_sentence) for b in breaks)
+    unmarked_ends = sum(b.ended and not b.full and not b.at_blank for b in breaks)
+    at_blanks = sum(b.at_blank for b in forced) > len(forced) / 2
+    marked = marked_ends >= max(1, 4 * unmarked_ends)
+    # Short lines of dialogue never reach the margin, so they are no sign against it.
+    enough = min(len(breaks) / 4, max(len(breaks) / 20, sum(b.full for b in breaks) / 3))
+    # Captions of like length stand apart, at a ragged margin, and no sentence ends inside one.
+    captions = (
+        (at_blanks or not marked)
+        and sum(b.tight for b in forced) < 0.9 * len(forced)
+        and len(_INNER_MARK.findall(text)) < len(forced) / 20
+    )
     wrapped = (
-        len(forced) >= max(3, len(breaks) / 4, 5 * len(chosen))
+        len(forced) >= max(3, enough, 5 * len(chosen))
+        and not captions
         and bare.width * (2 if unspaced else 1) >= _NARROWEST
         # Where sentences have no final marks, a line's end is all that shows where one ends.
         and len(_FINAL_MARK.findall(text)) >= len(forced) / 10
     )
-    double_spaced = wrapped and sum(b.at_blank for b in forced) > len(forced) / 2
-    marked_ends = sum(b.at_blank and not (b.full and b.mid_sentence) for b in breaks)
-    unmarked_ends = sum(b.ended and not b.full and not b.at_blank for b in breaks)
+    double_spaced = wrapped and at_blanks
     full_ends = sum(b.ended and b.full and not b.at_blank for b in breaks)
     return Layout(
         bare.width,
         unspaced,
         wrapped,
         blank_ends_paragraph=not double_spaced,
-        paragraphs_marked=marked_ends >= max(1, 4 * unmarked_ends) and not double_spaced,
+        paragraphs_marked=marked and not double_spaced,
         hyphenated=sum(b.hyphen for b in forced) > max(3, len(forced) / 12),
         whole_sentences=not wrapped and full_ends > 2 * len(forced),
     )
@@ -185,6 +198,7 @@ def _breaks(lines: list[str], layout: Layout) -> Iterator[_Break]:
         ended = _ends_sentence(line)
         yield _Break(
             full=layout.fills(line, following),
+            tight=layout.fills(line, following, 0.95),
             ended=ended,
             # A capital may open a line of verse, or a sentence after a heading.
             mid_sentence=not ended and not following.lstrip()[0].isupper(),

@@ -13,9 +13,13 @@ from transformer_lens_bigram.storage.atomic import PathLike, Sources, listed
 logger = logging.getLogger(__name__)
 
 _MOST_NAMED = 10
+_LICENCE_NAME = r"(cc|mit|[al]?gpl|gfdl|bsd|apache|mpl|odbl|lesser)(v?\d+)?"
 # Capitals tell LICENSE-MIT and NOTICE.txt from licence_to_kill.txt and notice.txt.
 _ACCESSORY = re.compile(
     r"(?i:read_?me.*|(licen[cs]es?|copying|copyright|changelog)(\..*)?|.*\.tokens\.parquet)"
+    r"|(?i:.*[\W\d_]readme([\W\d_].*)?)"
+    rf"|(?i:((licen[cs]e|copying)[-_ ]{_LICENCE_NAME}|{_LICENCE_NAME}[-_ ]licen[cs]e)([\W_].*)?)"
+    r"|(.*[a-z][-_.]|\d+[-_]?)(LICEN[CS]E|COPYING)(\..*)?"
     r"|(LICEN[CS]E|COPYING|NOTICE|AUTHORS|CITATION|CHANGES|CONTRIBUT(ING|ORS)|MANIFEST)([-_. ].*)?"
     r"|(MD5|SHA\d+)SUMS(\..*)?|Makefile"
 )

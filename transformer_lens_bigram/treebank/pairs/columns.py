@@ -9,21 +9,25 @@ from transformer_lens_bigram.errors import InputError
 Sides = tuple[str, str]
 
 OPTION = "--columns GOOD BAD (columns= in Python)"
-_KNOWN = (
-    ("good", "bad"),
-    ("grammatical", "ungrammatical"),
-    ("acceptable", "unacceptable"),
-    ("正文", "非文"),
+PUBLISHED = (
     ("sentence_good", "sentence_bad"),  # BLiMP
     ("good_sentence", "bad_sentence"),  # JBLiMP
     ("source_sentence", "target_sentence"),  # RuBLiMP
     ("sen", "wrong_sen"),  # MultiBLiMP
 )
+_KNOWN = (
+    ("good", "bad"),
+    ("grammatical", "ungrammatical"),
+    ("acceptable", "unacceptable"),
+    ("正文", "非文"),
+    *PUBLISHED,
+)
 _CONDITIONS = ("template", "condition", "uid", "phenomenon")
 _HEADING = re.compile(
-    r"((sent|sentence|column)s?_?)?"
-    r"(good|bad|right|wrong|(un)?(grammatical|acceptable)|(in)?correct|(well|ill)_?formed|[ab12])"
-    r"(_?(sent|sentence|one|form|version)s?)?"
+    r"((sent|sentence|column|example|option)s?_?)?"
+    r"(good|bad|right|wrong|(un)?(grammatical|acceptable)|(in)?correct|(well|ill)_?formed|[ab12]"
+    r"|(un)?starred|正文|非文|[正誤]用?|[良悪]い例)"
+    r"(_?(sent|sentence|one|form|version|example|option|variant)s?)?"
 )
 
 

@@ -1,19 +1,24 @@
 """Linguists' marks of judgement, which are no part of a sentence."""
 
 import re
+from collections import Counter
 
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.quoting import quote
 
 UNSPACED = r"[\u3001-\u9fff\uff01-\uff9f]"  # Chinese and Japanese, with their punctuation
 
-_STAR = "[*＊∗⁎﹡✱✗✘]"
-_TICK = "[✓✔]"
-_MARK = rf"(?:{_STAR}|[?？⁇]|[#＃%％](?!\d))"  # not #1, nor Turkish %50
+_STAR = r"(?:[*＊∗⁎﹡✱✗✘×✕✖☓❌❎]\ufe0f?)"
+_TICK = "[✓✔✅]"
+_MARK = rf"(?:{_STAR}|[?？⁇!！]|[#＃%％](?!\d))"  # not #1, nor Turkish %50
 _LETTER = r"[^\W\d_]"
 _NO_NUMBER_BEFORE = r"(?<!\d)(?<!\d )"
 
-_ANY_SIGN = re.compile(f"{_MARK}|{_TICK}")
+# Shapes and emoji, such as ○ and △, whose meaning differs from writer to writer.
+_SYMBOL = re.compile(
+    r"[√†‡\u25a0-\u27bf\u2b00-\u2bff\U0001f300-\U0001faff]|^〇|^\(?(?:ok|OK)\b(?!,)"
+)
+_ANY_SIGN = re.compile(f"{_MARK}|{_SYMBOL.pattern}")
 _JUDGEMENT = re.compile(
     rf"^\s*(?:{_MARK}\s*)+"
     rf"|(?:(?<=[\s“‘«「『—])|(?<=^[\"'])|(?<=\s[\"'])){_MARK}+(?=[\"'“‘«「『¿¡$\[]?{_LETTER})"
@@ -27,16 +32,22 @@ _NOTATION = re.compile(
     rf"|(?<!\S)[(（\[]{_MARK}+[)）\]]{_LETTER}|^\s*[(（\[]{_MARK}+[)）\]]"  # (?)
     rf"|{_TICK}"
 )
-# Emphasis, hashtags and addresses are text if both sentences have them.
-_LOOKALIKE = re.compile(r"(?<!\S)\*\w(?:[^*]*[^*\s])?\*(?!\w)|(?<=\s)#\w+|(?:https?://|www\.)\S+")
+# These are text if both sentences have them.
+_LOOKALIKE = re.compile(
+    r"(?<!\S)\*\w(?:[^*]*[^*\s])?\*(?!\w)"  # emphasis
+    r"|(?<=\s)[#!]\w+|(?:https?://|www\.)\S+"  # hashtags, !Kung and addresses
+    r"|\w×(?=\w)|×\d|××+"  # products, and the blank for a name
+)
 _DOUBTFUL = re.compile(
     rf"{_NO_NUMBER_BEFORE}(?:{_STAR}|{_MARK}(?={_LETTER}))|[(（]{_MARK}+[)）]|{_STAR}\s*$"
+    rf"|[?？]{{2,}}|⁇|(?<=\D\s){_MARK}+(?=\s+\w)"  # doubled, or alone between words
+    rf"|(?:(?<!\.\w)[.。]\s*|[?!]\s+){_MARK}+\s*$"  # after the end, but not U.S.?
 )
 
 
 def without_marks(good: str, bad: str) -> str:
     """The bad sentence less its marks. Marks that cannot simply be dropped are an error."""
-    if not _ANY_SIGN.search(f"{good} {bad}"):
+    if not (_ANY_SIGN.search(good) or _ANY_SIGN.search(bad)):
         return bad
     shared = set(_LOOKALIKE.findall(good)) & set(_LOOKALIKE.findall(bad))
 
@@ -54,10 +65,14 @@ def without_marks(good: str, bad: str) -> str:
     marks = {place for mark in _JUDGEMENT.finditer(masked(bad)) for place in range(*mark.span())}
     plain = "".join(char for place, char in enumerate(bad) if place not in marks)
     # A sign that is text stands in both sentences.
-    in_good, in_bad = (len(_DOUBTFUL.findall(text)) for text in (good, plain))
+    in_good, in_bad = _signs(good), _signs(plain)
     if in_good != in_bad or not plain.strip():
-        raise _unclear(good if in_good > in_bad else bad)
+        raise _unclear(good if in_good - in_bad else bad)
     return plain
+
+
+def _signs(text: str) -> Counter[str]:
+    return Counter([*_DOUBTFUL.findall(text), *set(_SYMBOL.findall(text))])
 
 
 def _unclear(text: str) -> InputError:

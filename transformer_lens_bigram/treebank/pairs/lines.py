@@ -7,6 +7,7 @@ from pathlib import Path
 from transformer_lens_bigram.storage.listing import plain_name
 from transformer_lens_bigram.storage.records import at_line
 from transformer_lens_bigram.treebank.pairs.columns import Sides
+from transformer_lens_bigram.treebank.pairs.strays import refuse_strays
 
 GOOD_FIRST, BAD_FIRST = ("odd", "even"), ("even", "odd")
 
@@ -66,7 +67,10 @@ def line_records(lines: list[str], path: Path) -> Iterator[tuple[int, dict[str, 
         if len(run) % 2:
             fault = "the sentences up to here do not come in twos. Add the twin that is missing."
             raise at_line(path, run[-1][0], fault)
-    for (number, odd), (_, even) in zip(numbered[::2], numbered[1::2], strict=True):
+    twos = zip(numbered[::2], numbered[1::2], strict=True)
+    rows = [(number, odd, even) for (number, odd), (_, even) in twos]
+    refuse_strays(rows, path)
+    for number, odd, even in rows:
         yield number, {"odd": odd, "even": even, "condition": condition}
 
 

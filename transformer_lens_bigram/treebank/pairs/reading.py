@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from transformer_lens_bigram.corpus.repeats import without_copies
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.quoting import quote
 from transformer_lens_bigram.storage.atomic import Sources
@@ -35,9 +36,14 @@ Entry = tuple[int, Any, Any, str]
 
 @dataclass(frozen=True, slots=True)
 class MinimalPair:
-    """A grammatical sentence and its ungrammatical twin. `tree` is the first one's parse.
+    """A grammatical sentence and its ungrammatical twin.
 
-    Marks of judgement, such as a star, are dropped from the twin.
+    Attributes:
+        good: The grammatical sentence. A mark of judgement in it is an error.
+        bad: The ungrammatical sentence. Marks of judgement, such as a star, are dropped from it,
+            and one that cannot simply be dropped is an error.
+        condition: The name of the group in which the pair's accuracy is reported.
+        tree: The parse of the good sentence, which probes need, or None.
     """
 
     good: str
@@ -68,10 +74,21 @@ def as_pairs(items: Any) -> list[MinimalPair]:
 def read_pairs(
     sources: Sources, *, columns: Sequence[str | int] | None = None, encoding: str = "utf-8"
 ) -> list[MinimalPair]:
-    """The pairs of tables and JSON files, such as BLiMP's. Each file is read once.
+    """Read the minimal pairs of tables and JSON files, such as BLiMP's.
 
-    Unless the layout is a known one, `columns` says where the good and the bad sentence are: two
-    names, two numbers from 1 if there is no header, or "odd" and "even" for one sentence a line.
+    Args:
+        sources: A file, a folder or a glob, or several. A file is read once, however many names
+            or exact copies lead to it.
+        columns: Where the good and the bad sentence are, unless the layout is a known one: two
+            names, two numbers from 1 if there is no header, or "odd" and "even" for one sentence
+            a line.
+        encoding: The files' text encoding.
+
+    Returns:
+        The pairs in the order of the files and their lines, with no trees.
+
+    Raises:
+        InputError: If it is unclear which sentence is the good one, or whether a line is a pair.
     """
     chosen = as_sides(columns)
     endings = (".txt",) if chosen in _LINE_ORDERS else (".jsonl", ".csv", ".tsv")
@@ -82,7 +99,7 @@ def read_pairs(
     def missing(source: str) -> InputError:
         return InputError(f"There are no pairs at {source}. Give a .jsonl, .csv or .tsv file.")
 
-    files = distinct_files(sources, belongs, missing)
+    files = without_copies(distinct_files(sources, belongs, missing))
     return [pair for file in files for pair in _read_file(file, chosen, encoding)]
 
 

@@ -13,12 +13,14 @@ from transformer_lens_bigram.quoting import quote
 from transformer_lens_bigram.storage.records import Row, at_line, table_rows
 from transformer_lens_bigram.treebank.pairs.columns import (
     OPTION,
+    PUBLISHED,
     Sides,
     are_headings,
     column_name,
     only_sides,
     sides_among,
 )
+from transformer_lens_bigram.treebank.pairs.strays import FULL_STOP, difference, refuse_strays
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +35,6 @@ _NO_SENTENCE = re.compile(
     re.IGNORECASE,
 )
 _COMMENT = re.compile(r"#+(\s|$)")
-_FULL_STOP = re.compile(r"[.!?。！？][\"'”’»」)]?$")
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,10 @@ class _Table:
                 f"expected {len(self.names)} columns, and found {len(row.cells)}. Give each row "
                 f"every column, and put a cell that holds {quote(self.delimiter)} in quotes."
             )
-        for text, twin in ((good, bad), (bad, good)):
+        for side, text, twin in zip(self.sides, (good, bad), (bad, good), strict=True):
             if _NO_SENTENCE.fullmatch(text):
                 raise InputError(f"{quote(text)} is no sentence. Mend the row, or delete it.")
-            if self._is_cut(text, twin, row):
+            if self._is_cut(text, twin, row) or self._shifts(side, row):
                 raise InputError(
                     f"the {quote(self.delimiter)} after {quote(text[-40:])} may be part of a "
                     "sentence. Put the sentences in quotes, or delete the row if it is no pair."
@@ -93,14 +94,36 @@ class _Table:
 
     def _is_cut(self, text: str, twin: str, row: Row) -> bool:
         """Whether the delimiter after a cell reads as the punctuation of running text."""
-        if self.delimiter == "\t" or _FULL_STOP.search(text) or text[-1] == '"':
+        if self.delimiter == "\t" or FULL_STOP.search(text) or text[-1] == '"':
             return False
         runs_on = any(
             f"{text}{self.delimiter} {following}" in row.written
             for cell, following in pairwise(row.filled)
             if cell == text
         )
-        return runs_on and (not self.spaced or bool(_FULL_STOP.search(twin)))
+        return runs_on and (not self.spaced or bool(FULL_STOP.search(twin)))
+
+    def _shifts(self, side: str, row: Row) -> bool:
+        """Whether the sentences are far more alike if this side's cell and the next are one."""
+        cells, place, places = (
+            row.filled,
+            self.names.index(side),
+            [*map(self.names.index, self.sides)],
+        )
+        if self.delimiter == "\t" or len(cells) <= max(places) + 1:
+            return False
+        text, following = cells[place : place + 2]
+        unquoted = f"{text}{self.delimiter}{following}".replace(" ", "")
+        if FULL_STOP.search(text) or unquoted not in row.written.replace(" ", ""):
+            return False
+        joined = [*cells[:place], f"{text} {following}", *cells[place + 2 :]]
+        as_read, as_joined = (difference(*(c[n] for n in places)) for c in (cells, joined))
+        return as_joined < as_read / 2
+
+    @property
+    def is_generated(self) -> bool:
+        """Whether it is a published set or our items.csv, in which even a fragment is a pair."""
+        return "good_score" in self.names or (self.sides in PUBLISHED and len(self.names) > 3)
 
 
 def table_records(lines: list[str], path: Path, chosen: Sides | None) -> tuple[Sides, list[Record]]:
@@ -130,6 +153,9 @@ def table_records(lines: list[str], path: Path, chosen: Sides | None) -> tuple[S
             records.append((row.number, table.record(row)))
         except InputError as error:
             raise at_line(path, row.number, error) from None
+    if not table.is_generated:
+        good, bad = table.sides
+        refuse_strays([(number, cells[good], cells[bad]) for number, cells in records], path)
     return table.sides, records
 
 
