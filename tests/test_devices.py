@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+import transformer_lens  # noqa: F401 (before any test gives torch another version)
 
 import transformer_lens_bigram as tlb
 from transformer_lens_bigram.cli.main import main
@@ -20,6 +21,33 @@ def test_every_function_on_an_accelerator():
     command = [sys.executable, "-m", "pytest", "--tb=short", "tests/on_a_device.py"]
     ran = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout + ran.stderr
+
+
+@pytest.fixture
+def on_a_mac(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    for owner in (torch.mps, torch.backends.mps):
+        monkeypatch.setattr(owner, "is_available", lambda: True)
+    monkeypatch.setattr(torch.backends.mps, "is_built", lambda: True)
+    monkeypatch.setenv("TRANSFORMERLENS_ALLOW_MPS", "1")
+
+
+def test_mps_is_the_default_only_when_allowed(on_a_mac, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.9.0")
+    assert devices.default_device() == "mps"
+    monkeypatch.delenv("TRANSFORMERLENS_ALLOW_MPS")
+    assert devices.default_device() == "cpu"
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert devices.default_device() == "cuda"
+
+
+def test_the_torch_that_is_wrong_on_mps_is_refused(on_a_mac, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.8.0")
+    for use in (devices.default_device, lambda: devices.free_bytes(torch.device("mps"))):
+        with pytest.raises(tlb.InputError, match="wrong numbers on MPS"):
+            use()
+    monkeypatch.delenv("TRANSFORMERLENS_ALLOW_MPS")
+    assert devices.default_device() == "cpu"
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def add_model(parser: argparse.ArgumentParser, *, weights: bool = True) -> None:
     )
     if not weights:
         return
-    group.add_argument("--device", help="cpu, cuda, cuda:1, mps (default: a GPU if there is one)")
+    group.add_argument("--device", help="cpu, cuda, cuda:1, mps (default: cuda if there is one)")
     group.add_argument(
         "--dtype",
         choices=["float32", "float64", "bfloat16", "float16"],

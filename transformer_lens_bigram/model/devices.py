@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model.anatomy import Model, device_of
 from transformer_lens_bigram.storage.locks import locked
 
@@ -18,7 +19,23 @@ _HELD_GPU = ExitStack()
 
 
 def default_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
+    """TransformerLens's own, which is Apple's MPS only if TRANSFORMERLENS_ALLOW_MPS is 1."""
+    try:
+        from transformer_lens.utilities import get_device
+    except ImportError:  # TransformerLens 2
+        from transformer_lens.utils import get_device
+
+    require_sound_device(device := torch.device(get_device()))
+    return str(device)
+
+
+def require_sound_device(device: torch.device) -> None:
+    """TransformerLens 3 and 4 only warn of this fault in `linear`, and 2 does not know it."""
+    if device.type == "mps" and torch.__version__.startswith("2.8."):
+        raise InputError(
+            "torch 2.8 gives wrong numbers on MPS. Upgrade torch, or use --device cpu "
+            '(device="cpu").'
+        )
 
 
 @cache
@@ -39,6 +56,7 @@ def own_device() -> str:
 def free_bytes(device: torch.device) -> int:
     """Of an accelerator, with what torch holds in reserve."""
     if device.type == "mps":
+        require_sound_device(device)  # for a model that the user put there
         return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
     backend = getattr(torch, device.type, None)
     if backend is None or not hasattr(backend, "mem_get_info"):
