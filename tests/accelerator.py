@@ -1,5 +1,7 @@
 """A second device that computes on the CPU, but is as strict as CUDA about where tensors are.
 
+Like Apple's MPS, it has no float64.
+
 Importing this changes torch for the whole process, so its tests run in a process of their own.
 """
 
@@ -42,6 +44,8 @@ class OnDevice(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     def __new__(cls, inner):
+        if inner.dtype == torch.float64:
+            raise TypeError("The device has no float64")
         shape = inner.shape, inner.stride(), inner.storage_offset()
         outer = cls._make_wrapper_subclass(cls, *shape, dtype=inner.dtype, device=DEVICE)
         outer.held = inner
@@ -95,6 +99,8 @@ def _run(operation, *args, **kwargs):
         isinstance(i, OnDevice) and i.dtype == torch.bool for i in args[1]
     )
     if (packet is aten._to_copy and leaves) or (packet is aten.copy_ and args[0].is_cpu):
+        if kwargs.get("dtype", args[0].dtype) == torch.float64:
+            raise TypeError("The device has no float64 to convert to")
         waits["copy"] += 1
         to_host.values += args[0].numel()
     elif packet in _WAITING or masks:

@@ -27,12 +27,28 @@ def varied(model, token_ids):
     return tlb.Intervention(weights, torch.full(sizes, 0.1), torch.ones(1), torch.ones(1, 1))
 
 
+def from_numpy(model, token_ids):
+    """In float64, as NumPy's numbers are."""
+    sizes = model.cfg.n_layers, model.cfg.n_heads, model.cfg.d_head
+    parts = np.full((1, 1, 1), 0.5), np.full(sizes, 0.1), np.ones(1), np.ones((1, 1))
+    return tlb.Intervention(*parts)
+
+
+class Halved(tlb.DistanceProbe):
+    def targets(self, sentence):
+        return super().targets(sentence).numpy() / 2  # in float64
+
+    def loss(self, points, targets, parameters):
+        return super().loss(points, targets, parameters)
+
+
 def attached(model, pattern):
     tokens = model.to_tokens("the New York cat")
     with tlb.attach(model, pattern), torch.no_grad():
         first = model(tokens)
     hooks = tlb.make_hooks(model, pattern, tokens.cpu()) + tlb.zero_heads(model, [(0, 1)])
-    return first, model.run_with_hooks(tokens, fwd_hooks=hooks).detach()
+    each = hooks, tlb.keep_self_value(model, [1])
+    return first, *(model.run_with_hooks(tokens, fwd_hooks=own).detach() for own in each)
 
 
 def table(model, folder):
@@ -80,6 +96,17 @@ BIGRAM_JOBS = {
     "compare": lambda m, c, f: [
         tlb.compare_corpora(m, {"once": c, "twice": c + c}),
         tlb.compare_models({"a": m, "b": m}, pattern=["fl", "mlp"]),
+    ],
+    "float64 pattern": lambda m, c, f: [
+        tlb.next_words(m, WORDS, pattern=from_numpy),
+        tlb.context_scores(m, PAIRS, WORDS, pattern=from_numpy),
+        attached(m, from_numpy),
+    ],
+    "open gates": lambda m, c, f: tlb.qk_gate(m, EVERY, threshold=0.5),
+    "runs": lambda m, c, f: [
+        tlb.run_evaluation(m, c, patterns="fl", top_n=3),
+        tlb.run_head_map(m, c, fitted=False, top_n=3),
+        tlb.run_agreement(m, tlb.agreement_pairs(4)).items,
     ],
     "scores": lambda m, c, f: tlb.score_sentences(m, [f"{t} {n}" for n, t in enumerate(TEXTS)]),
 }
@@ -138,9 +165,18 @@ def test_probing(kind, both, treebanks, tmp_path):
         if kind == "depth":
             return [*found, run.probes.depths(model, few[2])]
         scored = tlb.evaluate_agreement(model, tlb.agreement_pairs(4), probes=run.probes)
-        return [*found, scored.items, run.probes.distances(model, few[2], layer=1)]
+        found += [run.probes.parse(model, few[2], layer=1), run.probes.distances(model, few[2])]
+        return [*found, scored.items, run.probes.layouts(model, few[2][:1]).to_dataframe().shape]
 
     assert_alike(*map(results, both("bert"), (tmp_path / "a", tmp_path / "b")))
+
+
+def test_a_kind_of_the_users_own(both, treebanks):
+    def results(model):
+        few = treebanks[0][:8]
+        return tlb.train_probes(model, few, few, kind=Halved(), layers=1).evaluate(model, few)
+
+    assert_alike(*map(results, both("bert")))
 
 
 def passes(model, job):
@@ -205,7 +241,8 @@ def test_a_model_on_two_devices_is_refused(both):
 @simulated
 def test_the_stand_in_is_strict():
     here, there = torch.ones(2), torch.ones(2, device=DEVICE)
-    for mistake in (lambda: here + there, lambda: here[there.long()], there.numpy):
+    wide = there.double, lambda: here.double().to(DEVICE), lambda: here.double().copy_(there)
+    for mistake in (lambda: here + there, lambda: here[there.long()], there.numpy, *wide):
         with pytest.raises((RuntimeError, TypeError)):
             mistake()
     assert np.array_equal((there[here.long()] + here[0]).cpu(), [2, 2])

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from transformer_lens_bigram.errors import InputError, require_count
-from transformer_lens_bigram.model.anatomy import Model, device_of
+from transformer_lens_bigram.model.anatomy import Model, device_of, dtype_of
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,10 @@ class Intervention:
         }
         if self.depth is not None:
             require_count("depth", self.depth, most=cfg.n_layers)
+        # A pattern made with NumPy is in float64, which not every device has.
+        device, dtype = device_of(model), torch.promote_types(dtype_of(model), torch.float32)
         tensors: dict[str, Any] = {
-            name: _checked(name, getattr(self, name), dict(shape)).to(device_of(model))
+            name: _checked(name, getattr(self, name), dict(shape)).to(dtype).to(device)
             for name, shape in axes.items()
             if getattr(self, name) is not None or name == "head_weights"
         }
@@ -74,5 +76,4 @@ def _checked(name: str, value: Any, axes: dict[str, int]) -> Tensor:
         raise InputError(f"{requirement}, not {list(tensor.shape)}.")
     if tensor.is_complex() or not tensor.isfinite().all():
         raise InputError(f"A pattern's {name} must be finite real numbers, with no NaN.")
-    tensor = tensor if tensor.is_floating_point() else tensor.float()
     return tensor.expand([-1 if axis == "token" else size for axis, size in axes.items()])

@@ -29,7 +29,7 @@ def log_probabilities(
     columns: Int[Tensor, "*token column"] | None = None,
 ) -> None:
     """Write the log-softmax, or some columns of all its rows or of each, to `out`."""
-    peaks = logits.new_empty(len(logits), dtype=out.dtype)
+    peaks = logits.new_empty(len(logits), dtype=score_dtype(logits.dtype))
     kept = None if columns is None else columns.expand(len(logits), -1)
 
     def work(rows: slice) -> None:

@@ -14,7 +14,7 @@ from transformer_lens_bigram.model import anatomy, residuals
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.devices import text_tokens
-from transformer_lens_bigram.model.fast.ranking import log_probabilities
+from transformer_lens_bigram.model.fast.ranking import log_probabilities, score_dtype
 from transformer_lens_bigram.model.fast.readout import TextBatch, flat_places, text_engine
 from transformer_lens_bigram.model.fast.slicing import runs_of, slices_of
 from transformer_lens_bigram.model.tokens.cutting import lowered
@@ -100,9 +100,10 @@ def _summed(
     totals, engine = torch.zeros(count, dtype=torch.float64), text_engine(model, work)
     with progress_bar(progress, total=scored, desc="Scoring", unit=" tokens") as bar:
         for batch, logits in engine.over(batches):
-            found = torch.empty(len(logits), 1, dtype=torch.float64)
+            # Widened only on the CPU, since not every device has float64.
+            found = torch.empty(len(logits), 1, dtype=score_dtype(logits.dtype))
             log_probabilities(logits, found, batch.targets.to(logits.device)[:, None])
-            totals.index_add_(0, batch.owners, found[:, 0])
+            totals.index_add_(0, batch.owners, found[:, 0].double())
             bar.update(len(found))
     return totals
 

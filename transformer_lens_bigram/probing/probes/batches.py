@@ -47,7 +47,9 @@ class Examples:
             raise InputError(f"There is no {name} sentence that this model can read.")
         self.states, self.device, self._memory = states, device, MemoryPool(device)
         self._near = states.near(device)
-        self._targets = [torch.as_tensor(kind.targets(states.sentences[i])) for i in self._kept]
+        given = (torch.as_tensor(kind.targets(states.sentences[i])) for i in self._kept)
+        # The points are in float32, and not every device has NumPy's float64.
+        self._targets = [own.float() if own.is_floating_point() else own for own in given]
 
     def __len__(self) -> int:
         return len(self._targets)

@@ -40,7 +40,7 @@ def squared_distances(points: Float[Tensor, "*set word rank"]) -> Float[Tensor, 
 
 def exact_distances(points: Float[Tensor, "*set word rank"]) -> Float[Tensor, "*set word word"]:
     """Through float64, so that two words with one vector are equally far from any other."""
-    points = points.cpu() if points.is_mps else points  # which has no float64
+    points = points if points.is_cuda else points.cpu()  # other devices may have no float64
     return squared_distances(points.double()).clamp_(min=0).float().cpu()
 
 
