@@ -180,8 +180,8 @@ def is_saved_counts(source: str) -> bool:
 def load_counts(path: PathLike, model: Model | None = None) -> BigramCounts:
     """Read saved counts. Given a model, refuse those of another tokenizer."""
     path = absolute(path)
-    mapped, header = load_tensors(path, FORMAT)
-    arrays = {name: tensor.numpy().copy() for name, tensor in mapped.items()}
+    tensors, header = load_tensors(path, FORMAT)
+    arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
     texts, kept = json.loads(arrays["texts"].tobytes()), header["token_file"]
     counts = BigramCounts(
         matrix=sparse.csr_matrix(

@@ -140,8 +140,7 @@ def saw_a_corpus(fits: Iterable[FittedPattern]) -> bool:
 
 def load_pattern(path: PathLike, model: Model | None = None) -> FittedPattern:
     """Open a fitted pattern. Its file's name can also be given wherever a pattern is."""
-    mapped, fields = load_tensors(path, FORMAT)
-    tensors = {name: tensor.clone() for name, tensor in mapped.items()}
+    tensors, fields = load_tensors(path, FORMAT)
     token_ids = tensors.pop("token_ids")
     pattern = FittedPattern(
         Weights(**tensors), token_ids, fields["settings"], ModelIdentity(**fields["model"])

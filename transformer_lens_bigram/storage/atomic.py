@@ -52,6 +52,18 @@ def writing_to(path: PathLike) -> Iterator[None]:
 
 
 @contextmanager
+def replacing(path: PathLike) -> Iterator[None]:
+    """Windows refuses to replace or remove a file that is open, as in a spreadsheet."""
+    try:
+        yield
+    except PermissionError as error:
+        raise InputError(
+            f"Cannot replace {path}: it is open in some program, or not yours to change. Close "
+            "it, and try again."
+        ) from error
+
+
+@contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path, which replaces `path` only if the block ends without an error."""
     target = check_writable(path)
@@ -64,7 +76,8 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
             scratch.chmod(usual_mode)  # safetensors leaves its files readable by their owner alone
             with scratch.open("rb+") as written:
                 os.fsync(written.fileno())
-            scratch.replace(target)
+            with replacing(path):
+                scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -1,5 +1,6 @@
 """Where things that can be made again are kept."""
 
+import logging
 import os
 import re
 import shutil
@@ -10,7 +11,10 @@ import platformdirs
 
 from transformer_lens_bigram.storage.atomic import PathLike, absolute, writing_to
 
+logger = logging.getLogger(__name__)
+
 CACHE_VARIABLE = "TL_BIGRAM_CACHE"
+_OURS = re.compile(r"[0-9a-f]{32}(\.\d+)?\.safetensors|\..*")
 
 
 def cache_folder(chosen: PathLike | None = None) -> Path:
@@ -36,11 +40,20 @@ def cache_size(cache: PathLike | None = None) -> int:
 
 def clear_cache(cache: PathLike | None = None) -> int:
     """Remove the word states, and nothing else in the folder. Returns the bytes that were freed."""
-    size, folder = cache_size(cache), states_folder(cache)
+    size, folder, refused = cache_size(cache), states_folder(cache), False
     # Entry by entry, since the folder itself may be a link to a larger disk.
     for entry in folder.glob("*"):
-        if entry.is_dir() and entry.name.startswith("tmp"):
-            shutil.rmtree(entry)
-        elif re.fullmatch(r"[0-9a-f]{32}\.safetensors|\..*", entry.name) and entry.is_file():
-            entry.unlink()
+        try:
+            if entry.is_dir() and entry.name.startswith("tmp"):
+                shutil.rmtree(entry)
+            elif _OURS.fullmatch(entry.name) and entry.is_file():
+                entry.unlink()
+        except PermissionError:
+            refused = True
+    if refused:
+        logger.warning(
+            "Some states stay in %s: they are in use, or not yours to remove. Let go of the "
+            "results that hold them, and clear the cache again.",
+            folder,
+        )
     return size - cache_size(cache)

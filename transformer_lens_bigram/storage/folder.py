@@ -11,7 +11,13 @@ from typing import Any
 import xxhash
 
 from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.storage.atomic import PathLike, absolute, write_text, writing_to
+from transformer_lens_bigram.storage.atomic import (
+    PathLike,
+    absolute,
+    replacing,
+    write_text,
+    writing_to,
+)
 from transformer_lens_bigram.storage.header import Format, to_json
 from transformer_lens_bigram.storage.locks import locked
 
@@ -100,10 +106,10 @@ class RunFolder:
         """Refuse a folder in which a file that the run may write is the user's own."""
         files = [name for name in self.kind.outputs if (self.path / name).exists()]
         record = self.kind.read(self.path) if (self.path / self.kind.record).exists() else {}
-        replacing = [] if self._overwrite else files
-        self.before = record if replacing else {}
-        identity = self.kind.identity_of(record) if replacing else {}
-        self.contents = Contents(self.path, replacing, identity, self._overwrite is False)
+        standing = [] if self._overwrite else files
+        self.before = record if standing else {}
+        identity = self.kind.identity_of(record) if standing else {}
+        self.contents = Contents(self.path, standing, identity, self._overwrite is False)
         for name in files:
             if name not in record.get("files", ()):
                 raise InputError(
@@ -138,8 +144,10 @@ class RunFolder:
         if (self._ready / self.kind.record).exists():
             (self.path / self.kind.record).unlink(missing_ok=True)
             for name in set(self.kind.outputs) - self.kind.read(self._ready)["files"].keys():
-                (self.path / name).unlink(missing_ok=True)
+                with replacing(self.path / name):
+                    (self.path / name).unlink(missing_ok=True)
             for name in (*self.kind.outputs, self.kind.record):
                 if (self._ready / name).exists():
-                    (self._ready / name).replace(self.path / name)
+                    with replacing(self.path / name):
+                        (self._ready / name).replace(self.path / name)
         shutil.rmtree(self._ready, ignore_errors=True)

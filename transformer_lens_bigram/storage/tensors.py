@@ -1,5 +1,7 @@
 """Safetensors files with our header."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
@@ -26,11 +28,28 @@ def require_replaceable(path: PathLike, form: Format) -> None:
 
 
 def load_tensors(path: PathLike, form: Format) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The tensors, mapped from the file and not read until they are used, and the header."""
+    """The tensors, which keep no hold on the file, and the header."""
+    mapped, fields = map_tensors(path, form)
+    return {name: tensor.clone() for name, tensor in mapped.items()}, fields
+
+
+def map_tensors(path: PathLike, form: Format) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The same, unread until used. While one lives, Windows cannot replace or remove the file."""
+    with _opened(path, form) as file:
+        fields = form.parse_header(file.metadata(), path)
+        return {name: file.get_tensor(name) for name in file.keys()}, fields  # noqa: SIM118
+
+
+def load_header(path: PathLike, form: Format) -> dict[str, Any]:
+    with _opened(path, form) as file:
+        return form.parse_header(file.metadata(), path)
+
+
+@contextmanager
+def _opened(path: PathLike, form: Format) -> Iterator[Any]:
     try:
         with safe_open(absolute(path), "pt") as file:
-            fields = form.parse_header(file.metadata(), path)
-            return {name: file.get_tensor(name) for name in file.keys()}, fields  # noqa: SIM118
+            yield file
     except (SafetensorError, OSError) as error:
         raise InputError(
             f"Cannot read {path} as {form.kind}: it is missing, cut short or of another kind "

@@ -11,16 +11,16 @@ from transformer_lens_bigram.probing.probes.trainer import Trainer
 from transformer_lens_bigram.probing.states.word_states import Origin
 from transformer_lens_bigram.storage.atomic import PathLike, absolute, writing_to
 from transformer_lens_bigram.storage.header import Format
-from transformer_lens_bigram.storage.tensors import load_tensors, save_tensors
+from transformer_lens_bigram.storage.tensors import load_header, load_tensors, save_tensors
 
 FORMAT = Format("probes in training", version=1)
 PATTERN = "seed-*.safetensors"
 _SECONDS_BETWEEN = 10
 
 
-def _loaded(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+def _header_of(path: Path) -> dict[str, Any]:
     try:
-        return load_tensors(path, FORMAT)
+        return load_header(path, FORMAT)
     except InputError as error:
         raise InputError(f"{error} Remove it, and those probes will be trained again.") from error
 
@@ -38,7 +38,7 @@ def require_same_run(folder: PathLike, origin: Origin, settings: dict[str, Any])
             "Leave out folder=, and save the result."
         )
     for path in absolute(folder).glob(PATTERN):
-        _, saved = _loaded(path)
+        saved = _header_of(path)
         earlier = ModelIdentity(**saved["model"])
         earlier.require_same_streams(origin.model, f"The run in {folder}", exactly=True)
         theirs = with_current_recipe(saved["settings"])
@@ -62,7 +62,7 @@ class SavedEpoch:
             self._path.parent.mkdir(parents=True, exist_ok=True)
         if self._path.exists():
             require_same_run(folder, origin, settings)  # another run may have begun since
-            trainer.load(_loaded(self._path)[0])
+            trainer.load(load_tensors(self._path, FORMAT)[0])
 
     def update(self) -> None:
         if self._trainer.finished or time.monotonic() - self._saved_at >= _SECONDS_BETWEEN:

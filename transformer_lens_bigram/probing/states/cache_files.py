@@ -1,5 +1,10 @@
-"""The files of the cache. Each holds the states of some sentences of about the same length."""
+"""The files of the cache. Each holds the states of some sentences of about the same length.
 
+Results map these files, and Windows neither replaces nor removes a mapped file. So if one has to be
+made again and cannot be removed, the new one is its next edition: KEY.1.safetensors, and so on.
+"""
+
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +20,7 @@ from transformer_lens_bigram.probing.states.extraction import Extractor
 from transformer_lens_bigram.probing.states.float16 import Float16States
 from transformer_lens_bigram.probing.states.word_states import Origin
 from transformer_lens_bigram.storage.header import Format
-from transformer_lens_bigram.storage.tensors import load_tensors, save_tensors
+from transformer_lens_bigram.storage.tensors import map_tensors, save_tensors
 from transformer_lens_bigram.treebank.alignment import Aligned
 
 FORMAT = Format("word states", version=1)
@@ -35,7 +40,7 @@ class CacheFile:
     def stored(self, model: Model) -> Float16States | None:
         """The file's states, if it is whole and the model still gives them."""
         try:
-            states, checksum = self._load()
+            states, checksum = _load(self._edition(max(self._editions(), default=0)))
         except InputError:  # not there yet, or cut short
             return None
         # This reads the file in order, which also spares the disk the shuffled reads of training.
@@ -54,19 +59,30 @@ class CacheFile:
         tensors = {"values": states.values, "exponents": states.exponents}
         checksum = states.checksum()
         save_tensors(
-            self.path,
+            path := self._vacated(),
             FORMAT,
             tensors,
             model=origin.model.record(),
             layers=layers,
             checksum=checksum,
         )
-        mapped, found = self._load()
+        mapped, found = _load(path)
         return mapped if found == checksum else states  # another run may have replaced the file
 
-    def _load(self) -> tuple[Float16States, str | None]:
-        tensors, fields = load_tensors(self.path, FORMAT)
-        return Float16States(fields["layers"], **tensors), fields.get("checksum")
+    def _edition(self, number: int) -> Path:
+        return self.path.with_suffix(f".{number}.safetensors") if number else self.path
+
+    def _editions(self) -> list[int]:
+        files = self.path.parent.glob(f"{self.path.stem}*.safetensors")
+        numbers = (file.stem.partition(".")[2] or "0" for file in files)
+        return [int(number) for number in numbers if number.isdecimal()]
+
+    def _vacated(self) -> Path:
+        """The name for a new edition, once the old ones that can go are gone."""
+        for number in self._editions():
+            with suppress(PermissionError):
+                self._edition(number).unlink(missing_ok=True)
+        return self._edition(max(self._editions(), default=-1) + 1)
 
     def _is_current(self, model: Model, states: Float16States) -> bool:
         """The file's name covers the weights. Its longest sentence shows any other kind of edit."""
@@ -75,6 +91,11 @@ class CacheFile:
         states.read(deepest, slice(-len(fresh), None), kept := torch.empty_like(fresh)[None])
         allowed = 2 * stream_tolerance(model) * fresh.norm(dim=1)
         return bool(((kept[0] - fresh).norm(dim=1) <= allowed).all())
+
+
+def _load(path: Path) -> tuple[Float16States, str | None]:
+    tensors, fields = map_tensors(path, FORMAT)
+    return Float16States(fields["layers"], **tensors), fields.get("checksum")
 
 
 def plan_files(sentences: dict[int, Aligned], folder: Path, origin: Origin) -> list[CacheFile]:

@@ -148,6 +148,7 @@ class StateReader:
                 added += file.words * len(lacking)
             elif stored:
                 found[file.path] = stored
+            del stored  # or its mapping would keep the old file on Windows
         if missing:
             self._require_space(added * (2 * self._model.cfg.d_model + 1))
             found |= self._extracted(missing, layers)
@@ -171,6 +172,7 @@ class StateReader:
                         found[file.path] = stored
                         bar.update(file.words)
                     else:
+                        del stored  # as above
                         found[file.path] = file.extract(model, wanted, extractor, self.origin, bar)
         return found
 

@@ -45,9 +45,10 @@ class WordStates(Sequence[Tensor | None]):
         skipped: dict[int, str],
         origin: Origin,
     ) -> None:
+        # Set first, and so freed first: Windows cannot remove `origin.scratch` while it is mapped.
+        self._where: dict[int, _Place] = {}
         self.sentences, self.layers, self.skipped, self.origin = sentences, layers, skipped, origin
         self.width: int = origin.model.sizes[1]
-        self._where: dict[int, _Place] = {}
         for members, tokens, states in files:
             start = 0
             for index, aligned in zip(members, tokens, strict=True):
