@@ -90,7 +90,7 @@ def test_a_special_token_is_itself_on_every_route(routes, data, lowercase, segme
     marks = [*tokenizer.all_special_tokens, *{"<Reserved>"} & tokenizer.get_vocab().keys()]
     marks = [mark for mark in marks if mark != tokenizer.unk_token]
     parts = data.draw(st.lists(st.sampled_from([*marks, "猫", "猫が", "。"]), min_size=1))
-    encoder = Encoder(tokenizer, lowercase=lowercase, segment=segment)
+    encoder = Encoder(Vocabulary(tokenizer, len(tokenizer)), lowercase=lowercase, segment=segment)
     special = set(encoder.special.ids.values()) - {tokenizer.unk_token_id}
     expected = tokenizer.convert_tokens_to_ids([part for part in parts if part in marks])
     assert [i for i in encoder([" ".join(parts)]) if i in special] == expected

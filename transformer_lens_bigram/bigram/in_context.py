@@ -41,6 +41,8 @@ def frames_for(
     @cache
     def frame(unspaced: bool) -> Frame:
         parts = ("", "、", "と") if unspaced else ("The", ",", " and the")
+        if vocabulary.tokenizer is None:
+            parts = "", "", ""
         if template is not None:  # a candidate brings its own space, as does the bigram
             before, between = (part.rstrip(" ") for part in template.split("{}"))
             parts = before, between, between

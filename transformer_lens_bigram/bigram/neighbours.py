@@ -112,6 +112,13 @@ def related_words(
     if len(scripts) > 1 and link is None:
         raise InputError("Ask about words of one language at a time, or give --link (link=).")
     usual_link, template = ("と", "{}") if any(scripts) else (" and", "The {}")
+    if vocabulary.tokenizer is None:
+        template = "{}"
+        if link is None:
+            raise InputError(
+                'A model with no tokenizer has no "and". Give the id of the token that stands '
+                "between a candidate and the query as link=."
+            )
     try:
         first = vocabulary.id_of(usual_link if link is None else link)
     except InputError as error:

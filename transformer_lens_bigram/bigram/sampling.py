@@ -7,7 +7,7 @@ from scipy import sparse
 from torch import Tensor
 
 from transformer_lens_bigram.corpus.counts import BigramCounts
-from transformer_lens_bigram.errors import InputError, require_count, require_seed
+from transformer_lens_bigram.errors import require_count, require_seed
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
@@ -16,7 +16,8 @@ from transformer_lens_bigram.model.fast.memory import in_row_blocks
 from transformer_lens_bigram.model.fast.prefixes import empty_prefix
 from transformer_lens_bigram.model.fast.ranking import require_finite
 from transformer_lens_bigram.model.fast.slicing import slices_of
-from transformer_lens_bigram.model.tokens.vocabulary import vocabulary_of
+from transformer_lens_bigram.model.identity import digest
+from transformer_lens_bigram.model.tokens.vocabulary import require_own_outputs, vocabulary_of
 from transformer_lens_bigram.progress import progress_bar
 
 DRAWS = 256  # followers counted at each place, since the whole prediction is there to be had
@@ -35,8 +36,7 @@ def sample_counts(
     anatomy.require_decoder(model)
     require_count("tokens", tokens)
     require_seed(seed)
-    if model.tokenizer is None:
-        raise InputError("This model has no tokenizer. Give it one.")
+    require_own_outputs(model)
     cfg, texts, device = model.cfg, vocabulary_of(model).texts, anatomy.device_of(model)
     ordinary = vocabulary_of(model).countable
     random, length = torch.Generator().manual_seed(int(seed)), min(_LENGTH, cfg.n_ctx - 1)
@@ -84,7 +84,9 @@ def sample_counts(
 
 
 def _source(model: Model) -> dict[str, str]:
-    return {"name": f"samples of {anatomy.name_of(model)}", "markup": "none"}
+    # Models that are built from a configuration all have the same name.
+    mark = f" {digest(model)[:8]}" if model.tokenizer is None else ""
+    return {"name": f"samples of {anatomy.name_of(model)}{mark}", "markup": "none"}
 
 
 def is_sampled(counts: BigramCounts, by: Model | None = None) -> bool:

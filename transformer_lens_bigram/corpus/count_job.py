@@ -1,6 +1,6 @@
 """One pass over some text, in memory that follows its distinct pairs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,39 +26,48 @@ Source = Path | str
 
 
 @dataclass(frozen=True)
-class CountJob:
-    reader: TextReader
-    encoder: Encoder
+class Counter:
     blank: BigramCounts  # which has the vocabulary and the settings
     special_ids: list[int]
     unknown_id: int | None
     keep_tokens: bool
 
-    def by_blocks(
-        self, sources: list[Source], cluster: Cluster, bar: Any, **pool: int
-    ) -> BigramCounts:
-        """This process reads and tallies, and others tokenise."""
+    def __call__(self, blocks: Iterable[np.ndarray], bar: Any) -> BigramCounts:
+        """The counts of these ids, as yet with no sources."""
         tally = _Tally(len(self.blank.texts), self.special_ids)
         kept = (TokenFile.temporary(),) if self.keep_tokens else ()
         with ExitStack() as stack:
             writers = [stack.enter_context(file.writing()) for file in kept]
-            blocks = each(self.encoder, self.reader.blocks(sources), cluster, brief=True, **pool)
-            for ids in stack.enter_context(blocks):
+            for ids in blocks:
                 tally.add(ids)
                 for write in writers:
                     write(ids)
                 bar.update(len(ids))
-        records = [self.reader.records[source] for source in sources]
-        require_distinct(records)
         return replace(
             self.blank,
             matrix=tally.merged(),
             unigrams=(tally.occurrences * tally.ordinary)[:-1],
             lines=int(tally.occurrences[LINE_END]),
             unknown=0 if self.unknown_id is None else int(tally.occurrences[self.unknown_id]),
-            sources=records,
             token_files=kept,
         )
+
+
+@dataclass(frozen=True)
+class CountJob:
+    reader: TextReader
+    encoder: Encoder
+    counter: Counter
+
+    def by_blocks(
+        self, sources: list[Source], cluster: Cluster, bar: Any, **pool: int
+    ) -> BigramCounts:
+        """This process reads and tallies, and others tokenise."""
+        with each(self.encoder, self.reader.blocks(sources), cluster, brief=True, **pool) as blocks:
+            counts = self.counter(blocks, bar)
+        records = [self.reader.records[source] for source in sources]
+        require_distinct(records)
+        return replace(counts, sources=records)
 
     def by_files(self, sources: list[Source], cluster: Cluster, bar: Any) -> BigramCounts:
         """Workers count whole files, and this process only adds."""
@@ -100,11 +109,14 @@ class _Tally:
         self.ordinary[[i for i in (*special_ids, LINE_END) if i is not None and i < size]] = False
         self._matrix = sparse.csr_matrix((size, size), dtype=np.int64)
         self._pending: list[np.ndarray] = []
+        self._last = LINE_END
 
     def add(self, ids: np.ndarray) -> None:
         size = self._matrix.shape[0]
         self.occurrences += np.roll(np.bincount(ids + 1, minlength=size + 1), -1)
-        ordinary = self.ordinary[ids]
+        if self._last != LINE_END:  # a long sequence goes on from the last block
+            ids = np.insert(ids, 0, self._last)
+        self._last, ordinary = int(ids[-1]), self.ordinary[ids]
         unsigned = ids.astype(np.uint32 if size < 2**16 else np.uint64)  # narrow keys sort faster
         keys = unsigned[:-1] * size + unsigned[1:]
         self._pending.append(keys[ordinary[:-1] & ordinary[1:]])

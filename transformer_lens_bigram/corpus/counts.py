@@ -19,7 +19,7 @@ from transformer_lens_bigram.corpus.repeats import require_disjoint
 from transformer_lens_bigram.corpus.token_file import TokenFile, saving_beside
 from transformer_lens_bigram.errors import InputError, TooLittleError
 from transformer_lens_bigram.model.anatomy import Model, name_of
-from transformer_lens_bigram.model.tokens.vocabulary import vocabulary_of
+from transformer_lens_bigram.model.tokens.vocabulary import require_own_outputs, vocabulary_of
 from transformer_lens_bigram.model.tokens.words import WordForms
 from transformer_lens_bigram.quoting import quote
 from transformer_lens_bigram.result import Result
@@ -107,9 +107,12 @@ class BigramCounts(Result):
         if not isinstance(other, BigramCounts):
             return NotImplemented
         if (self.texts, self.preparation) != (other.texts, other.preparation):
+            own, its = (
+                f"{c.tokenizer_name} ({len(c.texts):,} tokens) with {c.preparation}"
+                for c in (self, other)
+            )
             raise InputError(
-                f"Counts by {self.tokenizer_name} with {self.preparation} cannot be added to "
-                f"counts by {other.tokenizer_name} with {other.preparation}. Count both alike."
+                f"Counts by {own} cannot be added to counts by {its}. Count both alike."
             )
         if other is not self:  # `counts + counts` can only be meant
             require_disjoint(self, other)
@@ -131,12 +134,18 @@ class BigramCounts(Result):
         """One vocabulary may run longer than the other, but only by tokens that never occur."""
         shared = min(len(texts), len(self.texts))
         if texts[:shared] != self.texts[:shared] or self.unigrams[shared:].any():
+            if self.forms.numbered:
+                raise InputError(
+                    f"These counts are of a model with {len(self.texts)} tokens and no tokenizer, "
+                    f"which {owner} is not. Count the ids again with {owner}."
+                )
             raise InputError(
                 f"These counts were made with the tokenizer of {self.tokenizer_name}, which is "
                 f"not that of {owner}. Count the corpus again with {owner}."
             )
 
     def require_model(self, model: Model) -> None:
+        require_own_outputs(model)
         self.require_vocabulary(vocabulary_of(model).texts, name_of(model))
 
     def token_blocks(self) -> Iterator[Int[np.ndarray, " token"]]:
@@ -146,7 +155,7 @@ class BigramCounts(Result):
                 "These counts did not keep their tokens, which context words and phrases need. "
                 "Count again without --no-tokens (keep_tokens=True in Python)."
             )
-        return (block for file in self.token_files for block in file.blocks())
+        return _whole_lines(block for file in self.token_files for block in file.blocks())
 
     def save(self, path: PathLike) -> None:
         """Write the counts to `path`, and any kept tokens to `path` + ".tokens.parquet"."""
@@ -166,6 +175,16 @@ class BigramCounts(Result):
                 unknown=self.unknown,
                 token_file=token_file,
             )
+
+
+def _whole_lines(blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    """A long sequence of ids is kept in several blocks."""
+    held = []
+    for block in blocks:
+        held.append(block)
+        if block[-1] < 0:
+            yield np.concatenate(held)
+            held = []
 
 
 def is_saved_counts(source: str) -> bool:

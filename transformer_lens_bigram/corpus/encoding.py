@@ -17,11 +17,10 @@ LINE_END = -1
 
 class Encoder:
     def __init__(
-        self, tokenizer: Any, *, lowercase: bool | None, segment: str | Segmenter | None
+        self, vocabulary: Vocabulary, *, lowercase: bool | None, segment: str | Segmenter | None
     ) -> None:
-        vocabulary = Vocabulary(tokenizer, len(tokenizer))
-        self.texts, self.special = vocabulary.texts, vocabulary.special
-        if segment is None and WordForms(self.texts).expects_segmented_text:
+        tokenizer, self.special = vocabulary.tokenizer, vocabulary.special
+        if segment is None and WordForms(vocabulary.texts).expects_segmented_text:
             raise InputError(
                 f"{tokenizer.name_or_path} was trained on text that was cut into words. Give "
                 "--segment (segment= in Python): fugashi, FILE.py:FUNCTION for the segmenter that "

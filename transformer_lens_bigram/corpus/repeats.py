@@ -77,6 +77,10 @@ def require_distinct(sources: list[dict[str, str]]) -> None:
 def require_disjoint(first: Counted, second: Counted) -> None:
     """Refuse two counts that share a text. Those with no hashes are judged by names and pairs."""
     require_distinct(first.sources + second.sources)
+    # A text and its ids have different hashes.
+    forms = {source.get("form") for source in first.sources + second.sources}
+    if len(forms) > 1 and first.digest == second.digest:
+        raise _counted_twice("One text is there both as ids and as text")
     for old, other in ((first, second), (second, first)):
         unhashed = {source["name"] for source in old.sources if "content" not in source}
         if unhashed and _seem_to_share(old, unhashed, other):

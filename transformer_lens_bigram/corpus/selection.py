@@ -73,8 +73,10 @@ def select_queries(
     words = None if lexicon is None else read_lexicon(lexicon)
     require_mostly_known(counts.unknown_share, _TOKENS)
     mask = counts.forms.word_mask(words) & ~_mostly_endings(counts)
-    usable = np.flatnonzero(mask & (np.diff(counts.matrix.indptr) > 0))
+    usable = np.flatnonzero(mask & (np.diff(counts.matrix.indptr) > 0) & (counts.unigrams > 0))
     ids = usable[np.argsort(-counts.unigrams[usable], kind="stable")][:n]
+    if len(ids) == 0 and words is not None and counts.forms.numbered:
+        raise InputError("With no tokenizer, tokens spell no words. Leave out the lexicon.")
     if len(ids) == 0:
         kind = "a word" if words is None else f"a lemma of {words.name}"
         raise InputError(
@@ -82,9 +84,12 @@ def select_queries(
             "model are of one language."
         )
     notes = unknown_notes(counts.unknown_share, _TOKENS)
-    if words is None:
+    every_token = words is None and counts.forms.numbered
+    if every_token:
+        notes.append(f"With no tokenizer, any token can be a query: {len(usable)} have followers.")
+    elif words is None:
         notes.append("No lexicon was given, so any token of letters that starts a word counts.")
-    if len(ids) < n:
+    if len(ids) < n and not every_token:
         notes.append(f"The corpus has only {len(ids)} of the {n} queries asked for.")
     for note in notes:
         logger.warning(note)

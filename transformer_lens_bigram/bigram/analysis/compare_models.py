@@ -21,7 +21,13 @@ from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.fast.ranking import require_finite
 from transformer_lens_bigram.model.processed.twin import Checkpoint, name_checkpoint
-from transformer_lens_bigram.model.tokens.vocabulary import UNSPACED, text_of, vocabulary_of
+from transformer_lens_bigram.model.tokens.vocabulary import (
+    UNSPACED,
+    Tokens,
+    require_own_outputs,
+    text_of,
+    vocabulary_of,
+)
 from transformer_lens_bigram.model.tokens.words import WordForms, is_letter
 from transformer_lens_bigram.quoting import quote
 from transformer_lens_bigram.result import Result
@@ -62,7 +68,7 @@ class ModelComparison(Result):
 
 def compare_models(
     models: Iterable[Model] | Mapping[str, Model],
-    queries: Iterable[str] | None = None,
+    queries: Tokens | None = None,
     *,
     pattern: Pattern | list[Pattern] = "fl",
     lexicon: LexiconSource | None = None,
@@ -126,8 +132,14 @@ def _named(models: Iterable[Model] | Mapping[str, Model]) -> dict[str, Model]:
     )
     for model in several:
         anatomy.require_decoder(model)
-        if model.tokenizer is None:
-            raise InputError(f"{anatomy.name_of(model)} has no tokenizer. Give it one.")
+        require_own_outputs(model)
+    if any(model.tokenizer is None for model in several) and (
+        len({(model.tokenizer is None, model.cfg.d_vocab) for model in several}) > 1
+    ):
+        raise InputError(
+            "With no tokenizer, tokens can be matched only by id. Compare models that all have a "
+            "tokenizer, or that have none and the same d_vocab."
+        )
     names = list(models) if isinstance(models, Mapping) else list(map(anatomy.name_of, several))
     if len(set(names)) < max(2, len(several)):
         raise InputError("Give two or more models, in a dictionary if their names are the same.")
@@ -164,8 +176,14 @@ def _likeliest_to_be_whole(tables: Iterable[Tensor], shared: list[str], count: i
     return sorted(going_on.argsort(stable=True)[:count].tolist())
 
 
-def _checked(queries: Iterable[str], names: Iterable[str], spelt: list[list[str]]) -> list[str]:
-    words = [queries] if isinstance(queries, str) else list(getattr(queries, "tokens", queries))
+def _checked(queries: Any, names: Mapping[str, Model], spelt: list[list[str]]) -> list[str]:
+    vocabulary = vocabulary_of(next(iter(names.values())))
+    if vocabulary.tokenizer is None:
+        if not (ids := vocabulary.ids_of(queries).tolist()):
+            raise InputError("There is no query to compare. Give some token ids.")
+        return [vocabulary.texts[token_id] for token_id in ids]
+    several = isinstance(queries, Iterable) and not isinstance(queries, str)
+    words = list(getattr(queries, "tokens", queries)) if several else [queries]
     if not words or not all(isinstance(word, str) and word for word in words):
         raise InputError("Give the queries as text, since ids differ between vocabularies.")
     for name, texts in zip(names, map(set, spelt), strict=True):

@@ -91,7 +91,7 @@ def fit_pattern(
     require_mostly_known(counts.unknown_share, "the corpus's tokens")
     kind = OWN_SAMPLES if is_sampled(counts, by=model) else CORPUS
     if held is None:
-        held = [] if kind == OWN_SAMPLES else select_queries(counts, lexicon=lexicon, n=_HELD_OUT)
+        held = [] if kind == OWN_SAMPLES else _held_out(counts, lexicon)
     ids = _drawn(counts, counts.forms.variants_of(held), steps, seed)
 
     earlier = fits_behind(model, beginning, ids[:_BATCH])
@@ -115,6 +115,13 @@ def fit_pattern(
         raise InputError("The fit's gradients are not finite. Load the model in float32.")
     seen = torch.cat([ids, *(fit.token_ids for fit in earlier if fit.fitted_to == kind)])
     return FittedPattern(weights, seen.unique(), settings, identify(model))
+
+
+def _held_out(counts: BigramCounts, lexicon: LexiconSource | None) -> Iterable[int]:
+    if not counts.forms.numbered:
+        return select_queries(counts, lexicon=lexicon, n=_HELD_OUT)
+    # A toy vocabulary would all be held out. Alternate tokens give two halves of like frequency.
+    return list(select_queries(counts, lexicon=lexicon, n=2 * _HELD_OUT))[::2]
 
 
 def _drawn(

@@ -1,5 +1,6 @@
 """Where a model keeps its bigram knowledge: what each head and each MLP is worth."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from torch import Tensor
 from transformer_lens_bigram.bigram.evaluation.followers import Followers, Scores
 from transformer_lens_bigram.bigram.evaluation.held_out import Fits
 from transformer_lens_bigram.bigram.evaluation.metrics import summarise
-from transformer_lens_bigram.bigram.evaluation.result import provenance
+from transformer_lens_bigram.bigram.evaluation.result import provenance, telling_sizes
 from transformer_lens_bigram.bigram.sampling import sample_counts
 from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.corpus.lexicon import LexiconSource
@@ -34,6 +35,8 @@ from transformer_lens_bigram.storage.atomic import PathLike
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+logger = logging.getLogger(__name__)
+
 MLP = "mlp"
 _EFFECTS = {"ap_effect": "ap", "gain_effect": "gain"}
 
@@ -53,7 +56,8 @@ class HeadMap(Result):
 
     def _shown(self) -> tuple[pd.DataFrame, list[str]]:
         grid = self.table.pivot_table("ap_effect", "block", "part", sort=False).reset_index()
-        return grid.rename_axis(columns=None), ["Each part's effect on average precision."]
+        note = f"Each part's effect on average precision at {self.provenance['settings']['top_n']}."
+        return grid.rename_axis(columns=None), [note]
 
     def plot(self, path: PathLike | None = None) -> "Figure":
         """Heat maps, block by head, of the effects and of any fitted weights."""
@@ -103,6 +107,9 @@ def map_heads(
     counts = sample_counts(model, seed=seed, progress=progress) if counts is None else counts
     queries = select_queries(counts, lexicon=lexicon, n=n_queries)
     queries = Fits(model, counts, named, queries.token_ids).held_out(queries)
+    (top_n,), notes = telling_sizes([top_n], counts)
+    for note in notes:
+        logger.warning(note)
     followers = Followers(counts, queries, vocabulary_of(model).size, [top_n])
     ids = torch.from_numpy(queries.token_ids).to(device_of(model))
     asked = intervene(model, function, ids, None)

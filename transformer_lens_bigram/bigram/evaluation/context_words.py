@@ -84,6 +84,11 @@ def evaluate_context_words(
     and "in-context", the slowest, unless it is switched off.
     """
     prepare(model, checkpoint)
+    if model.tokenizer is None:
+        raise TooLittleError(
+            "This evaluation needs words and sentences, which a model with no tokenizer lacks. "
+            "Compare context_scores() with what you know of its data."
+        )
     named = named_patterns(patterns, controls=[IN_CONTEXT, "embedding", "chance", "corpus"])
     sizes = checked_sizes(top_n)
     require_seed(seed)

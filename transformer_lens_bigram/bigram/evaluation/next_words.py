@@ -19,6 +19,7 @@ from transformer_lens_bigram.bigram.evaluation.result import (
     checked_sizes,
     named_patterns,
     provenance,
+    telling_sizes,
 )
 from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.corpus.lexicon import LexiconSource
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _LISTED = 10
+_PATTERNS = (*PAPER_PATTERNS, "direct")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,7 +71,7 @@ def evaluate_next_words(
     counts: BigramCounts,
     *,
     lexicon: LexiconSource | None = None,
-    patterns: Patterns = (*PAPER_PATTERNS, "direct"),
+    patterns: Patterns = _PATTERNS,
     n_queries: int = 1000,
     top_n: int | Iterable[int] = TOP_N,
     seed: int = 0,
@@ -83,14 +85,17 @@ def evaluate_next_words(
     "unigram", the corpus's own frequencies, and "untouched", the plain model on the lone token.
     """
     prepare(model, checkpoint)
+    if patterns is _PATTERNS and model.cfg.n_layers == 1:
+        patterns = [name for name in _PATTERNS if name not in ("first-two", "second")]
     named = named_patterns(patterns, controls=["unigram", "untouched", "corpus"])
     sizes = checked_sizes(top_n)
     require_seed(seed)
     queries = select_queries(counts, lexicon=lexicon, n=n_queries)
     fits = Fits(model, counts, named, queries.token_ids)
     queries = fits.held_out(queries)
+    sizes, notes = telling_sizes(sizes, counts)
     followers = Followers(counts, queries, vocabulary_of(model).size, sizes)
-    ids, notes = torch.from_numpy(queries.token_ids), []
+    ids = torch.from_numpy(queries.token_ids)
 
     def scored(pattern: Pattern, **options: Any) -> Scores:
         scores = Scores(followers, listed=_LISTED)

@@ -19,6 +19,7 @@ from transformer_lens_bigram.bigram.evaluation.result import (
     checked_sizes,
     named_patterns,
     provenance,
+    telling_sizes,
 )
 from transformer_lens_bigram.bigram.phrases import UNTOUCHED, run_phrases
 from transformer_lens_bigram.corpus.counts import BigramCounts
@@ -80,7 +81,8 @@ def evaluate_phrases(
     sets = list(_sets(counts, words.word_mask, longest))
     read = {token_id for _, phrases, _ in sets for ids in phrases for token_id in ids}
     fits = Fits(model, counts, named, np.union1d(words.token_ids, np.fromiter(read, np.int64)))
-    tables, examples, notes = [], [], [*fits.notes]
+    sizes, resized = telling_sizes(sizes, counts)
+    tables, examples, notes = [], [], [*fits.notes, *resized]
     notes += unknown_notes(counts.unknown_share, "the corpus's tokens")
     for kind, phrases, rows in progress_bar(progress, sets, total=longest, unit="set"):
         totals = np.asarray(rows.sum(1)).ravel() * fits.unseen[[ids[-1] for ids in phrases]]
@@ -133,6 +135,8 @@ def _sets(counts: BigramCounts, is_word: np.ndarray, longest: int) -> Iterator[_
     for phrases, rows in islice(growing_phrases(counts, letters, letters), longest - 1):
         kept = is_word[phrases[:, -1]]
         yield f"{phrases.shape[1]} words", phrases[kept].tolist(), rows[kept]
+    if forms.numbered:
+        return
     pieces = np.array(
         [not forms.at_word_edge(i) and is_letters(forms.spelling(i)) for i in range(len(letters))]
     )

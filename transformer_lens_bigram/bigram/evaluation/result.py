@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 import pandas as pd
 
 from transformer_lens_bigram.corpus.counts import BigramCounts
@@ -95,6 +96,18 @@ def checked_sizes(top_n: int | Iterable[int]) -> list[int]:
     for size in sizes or [0]:
         require_count("top_n", size)
     return sorted({int(size) for size in sizes})
+
+
+def telling_sizes(sizes: list[int], counts: BigramCounts) -> tuple[list[int], list[str]]:
+    """The gold sizes that a small vocabulary leaves room for, and a note if any were not."""
+    # A toy model often has rows that its data never use, and which any training ranks last.
+    tokens = int(np.count_nonzero(counts.unigrams)) if counts.forms.numbered else len(counts.texts)
+    kept = [n for n in sizes if n <= max(tokens // 2, 1)] or [max(tokens // 4, 1)]
+    note = (
+        f"top_n is {kept}, not {sizes}: with over half of the {tokens} tokens in the gold set, "
+        "any ranking would score well."
+    )
+    return kept, [] if kept == sizes else [note]
 
 
 def run_identity(model: Model, counts: BigramCounts, lexicon: Lexicon | None) -> dict[str, Any]:

@@ -156,7 +156,11 @@ def evaluations(
 
     def tasks_for(model: str, handle: Handle) -> Iterator[_Task]:
         tokenizer, earlier = handle.tokenizer(), (replacing or {}).get(model, ())
-        cutting = Vocabulary(tokenizer, len(tokenizer)).cutter(literal=False).identity()
+        if tokenizer is None:  # then the model itself says how many tokens there are
+            tokenizer = handle.open()
+            cutting = f"{tokenizer.cfg.d_vocab} ids"
+        else:
+            cutting = Vocabulary(tokenizer, len(tokenizer)).cutter(literal=False).identity()
         for corpus, (task, required) in product(sources, tasks.items()):
             yield _Task(task, required, corpus, counts_of(tokenizer, cutting, corpus), earlier)
 

@@ -14,7 +14,7 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.anatomy import Model, name_of
 from transformer_lens_bigram.model.tokens.cutting import Cutter, lower_cases, lowered
 from transformer_lens_bigram.model.tokens.special_tokens import SpecialTokens, own_length
 from transformer_lens_bigram.quoting import quote
@@ -63,9 +63,13 @@ class Vocabulary:
         return self.special.sparing(lowered, text) if self.lower_cases else text
 
     @cached_property
+    def line_breaks(self) -> Bool[np.ndarray, " vocabulary"]:
+        return np.array([bool(_LINE_BREAK.search(text)) for text in self.texts])
+
+    @cached_property
     def countable(self) -> Bool[np.ndarray, " vocabulary"]:
         """The tokens that a corpus's pairs can hold: no line break, and no special token."""
-        ordinary = np.array([not _LINE_BREAK.search(text) for text in self.texts])
+        ordinary = ~self.line_breaks
         ordinary[list(self.special.ids.values())] = False
         return ordinary
 
@@ -165,6 +169,16 @@ def text_of(pieces: Iterable[str]) -> str:
         return raw.decode("utf-8", "surrogateescape").translate(_STRAY_BYTE)
 
     return re.sub("(<0x[0-9A-F]{2}>)+", character, "".join(pieces))
+
+
+def require_own_outputs(model: Model) -> None:
+    """Refuse a model whose outputs are classes, as in modular addition, and not its next tokens."""
+    size, outputs = vocabulary_of(model).size, getattr(model.cfg, "d_vocab_out", -1)
+    if model.tokenizer is None and outputs not in (size, -1, None):
+        raise InputError(
+            f"{name_of(model)} reads {size} tokens but has {outputs} outputs, so those are not its "
+            "next tokens. Use a model whose d_vocab_out is its d_vocab."
+        )
 
 
 _VOCABULARIES: WeakKeyDictionary[Model, Vocabulary] = WeakKeyDictionary()

@@ -36,6 +36,11 @@ class WordForms:
         self._end_mark = next((mark for mark in ("</w>", "@@") if is_common(rf"\w{mark}$")), None)
         self._marked = not self._wordpiece and any(re.match(r" \w", text) for text in texts)
 
+    @cached_property
+    def numbered(self) -> bool:
+        """Whether these are a model's with no tokenizer, whose every token stands for a word."""
+        return all(text == f"<{token_id}>" for token_id, text in enumerate(self.texts))
+
     @property
     def marks_ends(self) -> bool:
         return self._end_mark is not None
@@ -77,7 +82,9 @@ class WordForms:
         """The tokens that are lemmas; with no lexicon, those that are made of letters."""
 
         def is_word(text: str) -> bool:
-            return text[:1].isalpha() and is_letters(text) if lexicon is None else text in lexicon
+            if lexicon is not None:
+                return text in lexicon
+            return self.numbered or (text[:1].isalpha() and is_letters(text))
 
         return np.array(
             [
