@@ -33,17 +33,24 @@ Pairs = Iterable[tuple[Token, Token]] | Tensor | np.ndarray
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ContextWords(Ranked):
-    """The k best context words of each bigram."""
+    """The k best context words of each bigram, best first.
+
+    Attributes:
+        token_ids: Their ids, as `[pair, k]`.
+        scores: Their scores by the `method`, as `[pair, k]`.
+        pattern: The pattern's name, or None for a method that uses no pattern.
+    """
 
     pair_ids: Int[Tensor, "pair 2"]
     token_ids: Int[Tensor, "pair k"]
     scores: Float[Tensor, "pair k"]
     method: str
-    pattern: str | None  # None for a method that uses no pattern
+    pattern: str | None
     texts: list[str]
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
+        """The exact text of each bigram's two tokens."""
         return [(self.texts[first], self.texts[second]) for first, second in self.pair_ids.tolist()]
 
     def to_dataframe(self) -> pd.DataFrame:
@@ -68,11 +75,17 @@ def context_words(
     shortlist: int | None = None,
     **options: Any,
 ) -> ContextWords:
-    """The k candidates that most favour n after c, for each bigram (c, n), other than c and n.
+    """The k earlier words that most favour n after c, for each bigram (c, n), other than c and n.
 
-    The method is "in-context", unless a `pattern` asks for "gradient". By default every word is a
-    candidate. "in-context" tries a `shortlist` of them: by default a fifth, from 200 to 1,000.
-    The other options are those of `context_scores`.
+    Args:
+        model: A causal model.
+        pairs: The bigrams, as pairs of tokens: `[(" New", " York")]`.
+        candidates: The tokens to rank. By default, every token of letters that starts a word.
+        k: How many words to give for each bigram.
+        method: As in `context_scores`, but "in-context" unless an option asks for "gradient".
+        shortlist: How many candidates "in-context" tries: by default a fifth, from 200 to 1,000.
+        **options: `pattern`, `value_bias`, `template`, `batch_size` and `checkpoint`, as in
+            `context_scores`. The first two ask for "gradient".
     """
     return ranked_words(model, pairs, candidates, guesses_for, k, method, shortlist, options)
 
@@ -142,10 +155,23 @@ def context_scores(
 ) -> Float[Tensor, "pair candidate"]:
     """How much each candidate, as context, would raise log p(n | c) for each bigram (c, n).
 
-    "gradient" is the paper's method, and "embedding" its baseline. With `value_bias`, the
-    gradient is taken where the switched-off heads output `b_V`, as equation 13 has it.
-    "in-context" is log p(n) after the candidate in a `template`, and then c. Scores outside
-    `only` are -inf, and that method spends nothing on them.
+    Args:
+        model: A causal model.
+        pairs: The bigrams, as pairs of tokens: `[(" New", " York")]`.
+        candidates: The tokens to score.
+        pattern: Which attention heads are on, for "gradient".
+        method: "gradient" is the paper's: it asks what the switched-off heads would have to bring
+            in. "embedding", its baseline, is the dot product of the candidate's embedding and n's.
+            "in-context" is log p(n) after the candidate in a `template`, and then c.
+        value_bias: Whether the gradient is taken where the switched-off heads output `b_V`, as
+            equation 13 has it.
+        template: For "in-context", the text around the candidate, such as "The {},".
+        only: A mask of the scores wanted. The rest are -inf, and "in-context" skips them.
+        batch_size: How many inputs run at once. Lower it if memory is short.
+        checkpoint: The source of processed weights, if the model does not name it.
+
+    Returns:
+        A tensor `[pair, candidate]`.
     """
     if method not in METHODS:
         raise InputError(f"method must be one of {', '.join(METHODS)}, not {method!r}.")

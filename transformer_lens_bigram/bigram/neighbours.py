@@ -29,7 +29,12 @@ from transformer_lens_bigram.model.tokens.vocabulary import UNSPACED, Token, Tok
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Neighbours(Ranked):
-    """The k best words for each query."""
+    """The k best words for each query, best first.
+
+    Attributes:
+        token_ids: Their ids, as `[query, k]`.
+        scores: Their scores by the `method`, as `[query, k]`.
+    """
 
     query_ids: Int[Tensor, " query"]
     token_ids: Int[Tensor, "query k"]
@@ -39,9 +44,11 @@ class Neighbours(Ranked):
 
     @property
     def queries(self) -> list[str]:
+        """The exact text of each query's token."""
         return self._texts_of(self.query_ids)
 
     def to_dataframe(self) -> pd.DataFrame:
+        """One row for each query and rank."""
         return self._long(self.scores, method=self.method)
 
     def _asked(self) -> dict[str, list[str]]:
@@ -62,10 +69,16 @@ def previous_words(
     k: int = 10,
     **options: Any,
 ) -> Neighbours:
-    """The candidates c with the highest log p(query | c); by default, all words are candidates.
+    """The words that lead to each query: the candidates c with the highest log p(query | c).
 
-    With `counts`, c's frequency counts too, which gives log p(c | query) among the candidates.
-    The other options are those of `next_log_probs`.
+    Args:
+        model: A causal model.
+        queries: The tokens to ask about, as ids or exact texts.
+        candidates: The tokens to rank. By default, every token of letters that starts a word.
+        counts: A corpus, whose frequencies make the score log p(c | query) among the candidates.
+        pattern: Which attention heads are on.
+        k: How many words to give for each query.
+        **options: `depth`, `batch_size` and `checkpoint`, as in `next_log_probs`.
     """
     require_decoder(model)
     require_count("k", k)
@@ -100,10 +113,19 @@ def related_words(
     shortlist: int | None = None,
     **options: Any,
 ) -> Neighbours:
-    """The context words of the bigram (`link`, query): by default "and", or と in Japanese.
+    """The words that go with each query: the context words of the bigram (`link`, query).
 
-    So in context, a candidate d scores log p(query | "The d and"). The other options are those
-    of `context_words`.
+    So in context, a candidate d scores log p(query | "The d and").
+
+    Args:
+        model: A causal model.
+        queries: The tokens to ask about, as ids or exact texts.
+        candidates: The tokens to rank. By default, every token of letters that starts a word.
+        link: The token that joins the two words: by default " and", or と in Japanese.
+        k: How many words to give for each query.
+        method: How candidates are scored, as in `context_words`.
+        shortlist: How many candidates "in-context" tries, as in `context_words`.
+        **options: The other options of `context_words`.
     """
     require_decoder(model)
     vocabulary = vocabulary_of(model)

@@ -25,7 +25,12 @@ from transformer_lens_bigram.model.tokens.vocabulary import Tokens, vocabulary_o
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NextWords(Ranked):
-    """The k likeliest followers of each query."""
+    """The k likeliest followers of each query, best first.
+
+    Attributes:
+        token_ids: Their ids, as `[query, k]`. All the tensors are on the CPU.
+        log_probs: Their log-probabilities, as `[query, k]`.
+    """
 
     query_ids: Int[Tensor, " query"]
     token_ids: Int[Tensor, "query k"]
@@ -62,9 +67,16 @@ def next_words(
     batch_size: int | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> NextWords:
-    """The k likeliest next tokens for each query, which is an id or the exact text of one token.
+    """The k likeliest next tokens for each query, which the model reads with no context.
 
-    `depth=1` is the paper's direct read-out. A `k` past the vocabulary's size gives all of it.
+    Args:
+        model: A causal model.
+        queries: The tokens to ask about, as ids or exact texts.
+        pattern: Which attention heads are on.
+        k: How many followers to give. A number past the vocabulary's size gives all of it.
+        depth: Read out after so many blocks, and skip the rest. 1 is the paper's direct read-out.
+        batch_size: How many inputs run at once. Lower it if memory is short.
+        checkpoint: The source of processed weights, if the model does not name it.
     """
     require_decoder(model)
     require_count("k", k)
@@ -89,9 +101,20 @@ def next_log_probs(
     batch_size: int | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> Float[Tensor, "token d_vocab"]:
-    """log p(next | token), on the model's device. `targets` keeps only those columns.
+    """The log-probability of every next token after each token, read with no context.
 
-    Padding rows past the tokenizer's vocabulary take no probability: they are -inf.
+    Args:
+        model: A causal model.
+        token_ids: The tokens to ask about, as ids or exact texts.
+        pattern: Which attention heads are on.
+        depth: Read out after so many blocks, and skip the rest.
+        targets: The next tokens whose columns to keep. By default, all.
+        batch_size: How many inputs run at once. Lower it if memory is short.
+        checkpoint: The source of processed weights, if the model does not name it.
+
+    Returns:
+        A tensor `[token, d_vocab]` or `[token, target]`, on the model's device. Padding rows past
+        the tokenizer's vocabulary take no probability: they are -inf.
     """
     require_decoder(model)
     vocabulary, device = vocabulary_of(model), device_of(model)

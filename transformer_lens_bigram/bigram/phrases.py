@@ -29,15 +29,20 @@ UNTOUCHED = "untouched"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PhraseWords(NextWords):
-    """`query_ids` holds each phrase's last token, and `phrase_ids` all of them."""
+    """The k likeliest followers of each phrase.
+
+    `query_ids` holds each phrase's last token, and `phrase_ids` all of them.
+    """
 
     phrase_ids: list[list[int]]
 
     @property
     def queries(self) -> list[str]:
+        """The text of each phrase."""
         return [text_of(self.texts[token_id] for token_id in ids) for ids in self.phrase_ids]
 
     def to_dataframe(self) -> pd.DataFrame:
+        """One row for each phrase and rank."""
         return super().to_dataframe().drop(columns="query_id").assign(pattern=self.pattern)
 
 
@@ -51,9 +56,15 @@ def phrase_words(
     batch_size: int | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> PhraseWords:
-    """The k likeliest next tokens for each phrase: its exact text, or a list of its tokens.
+    """The k likeliest next tokens for each phrase, read after a beginning-of-sequence token.
 
-    The model reads a BOS and the phrase. A pattern scales the heads, which attend as usual.
+    Args:
+        model: A causal model.
+        phrases: Each phrase's exact text, or a list of its tokens.
+        pattern: A pattern to scale the heads, which attend as usual. By default, none.
+        k: How many followers to give.
+        batch_size: The most tokens in a forward pass. Lower it if memory is short.
+        checkpoint: The source of processed weights, if the model does not name it.
     """
     anatomy.require_decoder(model)
     require_count("k", k)

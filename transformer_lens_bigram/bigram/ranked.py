@@ -40,7 +40,7 @@ class Ranked(Result):
 
     @property
     def tokens(self) -> list[list[str]]:
-        """The ranked tokens' texts, [query][k]."""
+        """The ranked tokens' texts, as `[query][k]`."""
         return [self._texts_of(row) for row in self.token_ids]
 
     def _long(self, scores: Float[Tensor, "query k"], **extra: object) -> pd.DataFrame:
@@ -77,7 +77,7 @@ class Ranked(Result):
         return table, [self._footer()]
 
     def plot(self, path: PathLike | None = None) -> "Figure":
-        """The best tokens of the first queries, with their scores."""
+        """Draw the first queries' best tokens with their scores, and save that to any `path`."""
         titles = np.array(self._titles(), object).repeat(self.token_ids.shape[1])
         table = self.to_dataframe().assign(panel=titles)
         return self._dots(table, path, label="token", value=self.SCORE, panel="panel")

@@ -28,9 +28,15 @@ _LENGTH = 48
 def sample_counts(
     model: Model, *, tokens: int = 14_000, seed: int = 0, progress: bool = False
 ) -> BigramCounts:
-    """Let the model write so many tokens, and count 256 draws of what follows each.
+    """Count bigrams with no corpus: the model writes text, and 256 followers are drawn per token.
 
     As in a corpus, no pair holds a line break or a special token.
+
+    Args:
+        model: A causal model.
+        tokens: About how many tokens the model writes.
+        seed: For the draws.
+        progress: Whether to show progress bars.
     """
     anatomy.require_decoder(model)
     require_count("tokens", tokens)

@@ -56,9 +56,20 @@ def save_table(
     cluster: Cluster = None,
     progress: bool = False,
 ) -> None:
-    """Write the top k for every token, a part at a time, with `NextWords`'s columns.
+    """Write the likeliest followers of every token to a Parquet file, a part at a time.
 
-    `model` may be a name, which with a `cluster` only the workers load.
+    Its columns are `query`, `query_id`, `rank` (from 1), `token`, `token_id` and `log_prob`.
+
+    Args:
+        model: A causal model, a name or a `ModelSource`. On a cluster, only workers load a name.
+        path: The file to write.
+        pattern: Which attention heads are on.
+        k: How many followers to keep for each token.
+        depth: Read out after so many blocks, and skip the rest.
+        batch_size: How many inputs run at once. Lower it if memory is short.
+        checkpoint: The source of processed weights, if the model does not name it.
+        cluster: A Dask cluster, its client or its address.
+        progress: Whether to show progress bars.
     """
     require_count("k", k)
     FORMAT.require_replaceable(path, lambda file: pq.read_schema(file).metadata)
@@ -108,7 +119,10 @@ def _part(
 
 
 def load_table(path: PathLike, model: Model | None = None) -> pd.DataFrame:
-    """A saved table, with its header in `.attrs`. Given a model, refuse another model's table."""
+    """The table that `save_table` wrote to `path`, as a data frame with its header in `.attrs`.
+
+    Given a `model`, it refuses another model's table.
+    """
     try:
         header = FORMAT.parse_header(pq.read_schema(absolute(path)).metadata, path)
         frame = pq.read_table(absolute(path)).to_pandas()

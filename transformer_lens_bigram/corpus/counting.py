@@ -42,12 +42,22 @@ def count_bigrams(
     cluster: Cluster = None,
     progress: bool = False,
 ) -> BigramCounts:
-    """Count adjacent tokens within each line. `model` may also be a tokenizer, or its name.
+    """Count how often each token follows each other within the lines of a corpus.
 
-    `sources` are files, folders, globs, or data sets as `hf:NAME:CONFIG:SPLIT`. `segment` cuts
-    a line into words first: "fugashi", or any function from a line to its words. `keep_tokens`
-    puts the ids in a temporary file, which the evaluation of context words needs. A `cluster`
-    reads a corpus of many files itself, and otherwise tokenises what this process reads.
+    Args:
+        model: A model, a tokenizer, or the name of either. Only the tokenizer is used.
+        sources: Text files, folders, globs, or data sets as `hf:NAME:CONFIG:SPLIT`.
+        encoding: The files' text encoding.
+        column: The column or key that holds the text, where a source has records.
+        markup: What to undo: "wikitext", "wikiextractor", "wrapped" lines, "none", or "auto".
+        lowercase: Whether to lower-case the text. By default, only if the model needs it.
+        segment: What cuts a line into words first: "fugashi", a function from a line to its words,
+            "file.py:name" for one, or "none" for text that is cut already.
+        keep_tokens: Whether to keep the ids in a temporary file. Evaluating context words and
+            phrases needs them.
+        cluster: A Dask cluster, its client or its address. It reads a corpus of many files itself,
+            and otherwise tokenises what this process reads.
+        progress: Whether to show progress bars.
     """
     if not (names := listed(sources)):
         raise InputError("There is nothing to count. Give a file, a folder or a glob.")

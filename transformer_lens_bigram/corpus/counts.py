@@ -36,33 +36,45 @@ _SHOWN = 20
 
 @dataclass(frozen=True, eq=False, repr=False)
 class BigramCounts(Result):
-    """Counts over a tokenizer's vocabulary. Special and unknown tokens are in neither array."""
+    """A corpus's counts over a tokenizer's vocabulary. Those of two corpora add up with `+`.
 
-    matrix: sparse.csr_matrix  # [first, second]
+    Attributes:
+        matrix: The sparse counts of pairs, as `[first, second]`.
+        unigrams: Each token's count. Special and unknown tokens are in neither array.
+        unknown: How many of the corpus's tokens were unknown to the tokenizer.
+        texts: The vocabulary, by id.
+        preparation: What was done to the text before the tokenizer saw it.
+        sources: Each source's name, its markup, and a hash of its content.
+    """
+
+    matrix: sparse.csr_matrix
     unigrams: Int[np.ndarray, " vocabulary"]
     lines: int
     unknown: int
     texts: list[str]
     tokenizer_name: str
-    preparation: dict[str, Any]  # what was done to the text before the tokenizer saw it
-    sources: list[dict[str, str]]  # each one's name, its markup, and a hash of its content
+    preparation: dict[str, Any]
+    sources: list[dict[str, str]]
     token_files: tuple[TokenFile, ...] = field(default=())
 
     @property
     def tokens(self) -> int:
+        """How many tokens were counted, unknown ones included."""
         return int(self.unigrams.sum()) + self.unknown
 
     @property
     def unknown_share(self) -> float:
+        """The share of the tokens that were unknown to the tokenizer."""
         return self.unknown / self.tokens
 
     @property
     def fingerprint(self) -> str:
+        """A hash of the vocabulary."""
         return hashlib.sha256(json.dumps(self.texts).encode()).hexdigest()[:16]
 
     @property
     def digest(self) -> str:
-        """The same for the same counts, whatever files they came from."""
+        """A hash that is the same for the same counts, whatever files they came from."""
         matrix, hashed = self.matrix.sorted_indices(), xxhash.xxh3_128()
         for array in (matrix.indptr, matrix.indices, matrix.data, self.unigrams):
             hashed.update(np.ascontiguousarray(array, np.int64).data)
@@ -70,6 +82,7 @@ class BigramCounts(Result):
 
     @cached_property
     def forms(self) -> WordForms:
+        """Which tokens of the vocabulary start, end or spell words."""
         return WordForms(self.texts)
 
     def __repr__(self) -> str:
@@ -84,13 +97,13 @@ class BigramCounts(Result):
         return self.to_dataframe(_SHOWN), [repr(self)]
 
     def plot(self, path: PathLike | None = None) -> "Figure":
-        """The most frequent pairs."""
+        """Draw the most frequent pairs, and save that to any `path`."""
         table = self.to_dataframe(_SHOWN)
         names = table["first"].map(quote) + " " + table["second"].map(quote)
         return self._dots(table.assign(pair=names), path, label="pair", value="count")
 
     def to_dataframe(self, most: int | None = None) -> pd.DataFrame:
-        """One row for each pair, or for so many, the most frequent first."""
+        """One row for each pair, the most frequent first, up to `most` rows if that is given."""
         pairs, texts = self.matrix.tocoo(), np.array(self.texts, dtype=object)
         order = (
             pd.Series(pairs.data).nlargest(most).index
@@ -137,6 +150,7 @@ class BigramCounts(Result):
             )
 
     def require_model(self, model: Model) -> None:
+        """Refuse a model that has another tokenizer."""
         self.require_vocabulary(vocabulary_of(model).texts, name_of(model))
 
     def token_blocks(self) -> Iterator[Int[np.ndarray, " token"]]:
@@ -178,7 +192,7 @@ def is_saved_counts(source: str) -> bool:
 
 
 def load_counts(path: PathLike, model: Model | None = None) -> BigramCounts:
-    """Read saved counts. Given a model, refuse those of another tokenizer."""
+    """Read the counts saved at `path`. Given a `model`, refuse those of another tokenizer."""
     path = absolute(path)
     mapped, header = load_tensors(path, FORMAT)
     arrays = {name: tensor.numpy().copy() for name, tensor in mapped.items()}

@@ -30,13 +30,18 @@ _MOST_PREDICTABLE = 0.8
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Queries(Result):
-    """The most frequent words first. It can be passed wherever tokens are asked for."""
+    """A corpus's frequent words, the most frequent first. It serves wherever tokens are asked for.
+
+    Attributes:
+        tokens: Their exact texts, beside their `token_ids` and `frequencies`.
+        word_mask: For every token of the vocabulary, whether it counts as a word.
+    """
 
     token_ids: Int[np.ndarray, " query"]
     tokens: list[str]
     frequencies: Int[np.ndarray, " query"]
     lexicon: Lexicon | None
-    word_mask: Bool[np.ndarray, " vocabulary"]  # every token that counts as a word
+    word_mask: Bool[np.ndarray, " vocabulary"]
     notes: tuple[str, ...]
 
     def __len__(self) -> int:
@@ -49,6 +54,7 @@ class Queries(Result):
         return f"{len(self)} queries: {self.tokens[:10]}"
 
     def to_dataframe(self) -> pd.DataFrame:
+        """Each query's text, id and frequency."""
         columns = {"query": self.tokens, "query_id": self.token_ids, "frequency": self.frequencies}
         return pd.DataFrame(columns)
 
@@ -56,6 +62,7 @@ class Queries(Result):
         return self.to_dataframe(), self.notes
 
     def plot(self, path: PathLike | None = None) -> "Figure":
+        """Draw the first queries' frequencies, and save that to any `path`."""
         return self._dots(self.to_dataframe(), path, label="query", value="frequency")
 
 
@@ -67,7 +74,13 @@ def require_counts(counts: BigramCounts) -> None:
 def select_queries(
     counts: BigramCounts, *, lexicon: LexiconSource | None = None, n: int = 1000
 ) -> Queries:
-    """The paper's F: the n most frequent tokens that are lemmas, and that anything follows."""
+    """The most frequent tokens that are words, and that anything follows: the paper's set F.
+
+    Args:
+        counts: The corpus's counts.
+        lexicon: The words that may be queries.
+        n: How many to choose.
+    """
     require_count("n", n)
     require_counts(counts)
     words = None if lexicon is None else read_lexicon(lexicon)

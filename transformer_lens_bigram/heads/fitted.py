@@ -50,7 +50,13 @@ class Weights(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FittedPattern(Result):
-    """An ordinary pattern, which refuses other models. `token_ids` are those it was fitted on."""
+    """What `fit_pattern` gives: a pattern like any other, except that it refuses other models.
+
+    Attributes:
+        weights: The `typical` weights of each block's heads and then its MLP, their change with the
+            embedding (`by_token` and `centre`), and an `Intervention`'s `fill` and `position`.
+        token_ids: The tokens that it was fitted on, which evaluations on such counts leave out.
+    """
 
     weights: Weights
     token_ids: Int[Tensor, " token"]
@@ -90,7 +96,7 @@ class FittedPattern(Result):
             self._accepted[model] = sample
 
     def for_model(self, model: Model) -> "FittedPattern":
-        """The same pattern for another model of the same sizes, such as an ablated one."""
+        """The same pattern for another `model` of the same sizes, such as an ablated one."""
         self.model.require_same_sizes(other := identify(model), "This pattern")
         return replace(self, model=other, settings={"trained_on": self.model.name} | self.settings)
 
@@ -102,13 +108,14 @@ class FittedPattern(Result):
         return pd.DataFrame({"block": table.index} | summary).join(table)
 
     def plot(self, path: PathLike | None = None) -> "Figure":
-        """A heat map of those weights."""
+        """Draw a heat map of a typical token's weights, and save it to any `path`."""
         from transformer_lens_bigram.report.figures.heat_maps import draw
 
         grids = {"Weight for a typical token": self.weights.typical.numpy()}
         return draw(grids, f"{Path(self.model.name).name}, {self}", path)
 
     def save(self, path: PathLike) -> None:
+        """Write the pattern to the safetensors file `path`."""
         require_replaceable(path, FORMAT)
         tensors = self.weights._asdict() | {"token_ids": self.token_ids}
         save_tensors(path, FORMAT, tensors, settings=self.settings, model=self.model.record())
@@ -139,7 +146,10 @@ def saw_a_corpus(fits: Iterable[FittedPattern]) -> bool:
 
 
 def load_pattern(path: PathLike, model: Model | None = None) -> FittedPattern:
-    """Open a fitted pattern. Its file's name can also be given wherever a pattern is."""
+    """Open the fitted pattern at `path`. Given a `model`, refuse another model's pattern.
+
+    The file's name can also be given wherever a pattern is.
+    """
     mapped, fields = load_tensors(path, FORMAT)
     tensors = {name: tensor.clone() for name, tensor in mapped.items()}
     token_ids = tensors.pop("token_ids")

@@ -33,10 +33,16 @@ def self_similarity(
     scale: bool = False,
     checkpoint: Checkpoint | None = None,
 ) -> Float[Tensor, "token head"]:
-    """The softmax over the vocabulary of `q(c) . k(j)`, taken at j = c, for block 0's heads.
+    """How strongly each head of block 0 prefers a token to all others, as `[token, head]`.
 
-    By default the queries and keys come straight from the embeddings. With `norm` they pass
-    through the block's norms, and with `scale` the scores are divided by sqrt(d_head).
+    For a token c, this is the softmax over the vocabulary of `q(c) . k(j)`, taken at j = c.
+
+    Args:
+        model: A causal model.
+        tokens: The tokens to ask about, as ids or exact texts.
+        norm: Whether queries and keys pass through the block's norms, or come from bare embeddings.
+        scale: Whether the scores are divided by sqrt(d_head).
+        checkpoint: The source of processed weights, if the model does not name it.
     """
     return _log_odds(model, tokens, -math.inf, norm, scale, checkpoint).sigmoid()
 
@@ -50,7 +56,18 @@ def qk_gate(
     scale: bool = False,
     checkpoint: Checkpoint | None = None,
 ) -> Bool[Tensor, "token head"]:
-    """`self_similarity >= threshold`, without summing over the vocabulary where it cannot be."""
+    """Whether each head of block 0 has `self_similarity >= threshold`, as `[token, head]`.
+
+    It is quicker, since it stops summing over the vocabulary once the threshold is out of reach.
+
+    Args:
+        model: A causal model.
+        tokens: The tokens to ask about, as ids or exact texts.
+        threshold: The self-similarity, from 0 to 1, at which a head's gate opens.
+        norm: Whether queries and keys pass through the block's norms, or come from bare embeddings.
+        scale: Whether the scores are divided by sqrt(d_head).
+        checkpoint: The source of processed weights, if the model does not name it.
+    """
     if not 0 <= threshold <= 1:
         raise InputError(f"The gate's threshold must be from 0 to 1, not {threshold}.")
     floor = torch.tensor(threshold, dtype=torch.float64).logit().item()

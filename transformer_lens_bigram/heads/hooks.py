@@ -52,10 +52,16 @@ def make_hooks(
     depth: int | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> Hooks:
-    """Hooks for `run_with_hooks` on these tokens; on any others they raise.
+    """Hooks that apply a pattern in `run_with_hooks`.
 
-    Each position gives what its token gives alone. With `context="keep"`, attention and
-    positions are left alone and the heads are only scaled.
+    Args:
+        model: A causal model.
+        pattern: Which attention heads are on.
+        tokens: The ids of the run, as `[batch, pos]`. On any others the hooks raise an error.
+        context: With "remove", each position gives what its token gives alone. With "keep",
+            attention and positions are left alone, and the heads are only scaled.
+        depth: Read out after so many blocks, and skip the rest.
+        checkpoint: The source of processed weights, if the model does not name it.
     """
     unfolding = prepare(model, checkpoint)
     if not isinstance(tokens, Tensor) or tokens.is_floating_point() or tokens.ndim not in (1, 2):
@@ -74,7 +80,16 @@ def attach(
     depth: int | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> Iterator[Model]:
-    """Apply a pattern to every forward pass inside the block, whatever its tokens."""
+    """Apply a pattern to every forward pass inside a `with` block, whatever its tokens.
+
+    Args:
+        model: A causal model.
+        pattern: Which attention heads are on.
+        context: With "remove", each position gives what its token gives alone. With "keep",
+            attention and positions are left alone, and the heads are only scaled.
+        depth: Read out after so many blocks, and skip the rest.
+        checkpoint: The source of processed weights, if the model does not name it.
+    """
 
     def place_taps(guard: TokenGuard) -> None:
         with borrowed(model):
@@ -95,7 +110,13 @@ def attach(
 def zero_heads(
     model: Model, heads: Iterable[tuple[int, int]], *, checkpoint: Checkpoint | None = None
 ) -> Hooks:
-    """Hooks that silence these (block, head) pairs, value bias included, and nothing else."""
+    """Hooks that silence some attention heads, value bias included, and change nothing else.
+
+    Args:
+        model: A causal model.
+        heads: The heads, as (block, head) pairs that count from 0.
+        checkpoint: The source of processed weights, if the model does not name it.
+    """
     unfolding = prepare(model, checkpoint)
     weights = torch.ones(1, model.cfg.n_layers, model.cfg.n_heads)
     pairs: list[Any] = list(heads)
@@ -116,7 +137,12 @@ def zero_heads(
 
 @borrows_model
 def keep_self_value(model: Model, blocks: Iterable[int] | None = None) -> Hooks:
-    """Hooks that make each head of these blocks (by default, all) output its token's own value."""
+    """Hooks that make each head output its token's own value, as if it attended only to that.
+
+    Args:
+        model: A causal model.
+        blocks: The blocks whose heads to change. By default, all.
+    """
     require_supported(model)
     chosen = list(range(model.cfg.n_layers) if blocks is None else blocks)
     require_indices("block", chosen, model.cfg.n_layers)

@@ -13,11 +13,17 @@ from transformer_lens_bigram.model.anatomy import Model, device_of
 
 @dataclass(frozen=True)
 class Intervention:
-    """Head h of block l outputs `w * v + (1 - w) * fill[l, h]`, with w from `head_weights`.
+    """What a pattern asks of the model. Any axis may have size 1, for a value that is constant.
 
-    `position` stands in for the position embedding, `mlp_weights` scale each MLP's output, and
-    `depth` sends the output of the first so many blocks straight to the final norm.
-    Axes marked # may have size 1, for a value that is the same along them.
+    Head h of block l outputs `w * v + (1 - w) * fill[l, h]`, where v is the token's own value.
+
+    Attributes:
+        head_weights: The weights w, as `[token, layer, head]`.
+        fill: What a switched-off head outputs, as `[layer, head, d_head]`. By default, zero.
+        position: A vector `[d_model]` that stands in for the position embedding.
+        mlp_weights: What each MLP's output is multiplied by, as `[token, layer]`.
+        depth: The output of the first so many blocks goes straight to the final norm.
+        fits: The fitted patterns that it came from, so that evaluations hold their tokens out.
     """
 
     head_weights: Float[Tensor, "#token #layer #head"]
@@ -25,11 +31,11 @@ class Intervention:
     position: Float[Tensor, " #d_model"] | None = None
     mlp_weights: Float[Tensor, "#token #layer"] | None = None
     depth: int | None = None
-    # The fitted patterns that it came from, so that an evaluation can hold their tokens out.
     fits: tuple[Any, ...] = field(default=(), kw_only=True, repr=False, compare=False)
 
     @property
     def depends_on_tokens(self) -> bool:
+        """Whether the weights have a row for each token."""
         return any(w is not None and len(w) > 1 for w in (self.head_weights, self.mlp_weights))
 
     def checked(self, model: Model, n_tokens: int) -> "Intervention":

@@ -37,7 +37,10 @@ def require_indices(kind: str, indices: Iterable[Any], count: int) -> None:
 
 
 class Blocks:
-    """Every head of the given blocks is on, and all others are off. Blocks count from 0."""
+    """The pattern in which every head of the given `blocks` is on, and all others are off.
+
+    Blocks count from 0, so `Blocks(0)` is the pattern "fl".
+    """
 
     def __init__(self, *blocks: int) -> None:
         self.blocks = blocks
@@ -54,7 +57,13 @@ class Blocks:
 
 @dataclass(frozen=True, repr=False)
 class FLQK:
-    """The heads of block 0 whose gate is open for the token. The options are `qk_gate`'s."""
+    """The pattern that keeps only the heads of block 0 whose `qk_gate` is open for the token.
+
+    Attributes:
+        threshold: The self-similarity, from 0 to 1, at which a head's gate opens.
+        norm: Whether queries and keys pass through the block's norms, or come from bare embeddings.
+        scale: Whether the scores are divided by sqrt(d_head).
+    """
 
     threshold: float = 0.9
     norm: bool = False

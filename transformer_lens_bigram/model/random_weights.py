@@ -18,7 +18,14 @@ _LARGEST_NORM = 2**16  # weights; some norms have a row of gains for each head
 
 @contextmanager
 def random_weights(model: Model, seed: int = 0) -> Iterator[Model]:
-    """For the block, matrices are N(0, 0.02), biases are 0 and norms have a gain of 1."""
+    """Give a model untrained weights inside a `with` block, and its own back afterwards.
+
+    Matrices are N(0, 0.02), biases are 0 and norms have a gain of 1.
+
+    Args:
+        model: A masked or causal model.
+        seed: For the weights.
+    """
     with turn_with(model):
         anatomy.require_model(model)
         require_seed(seed)

@@ -20,13 +20,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ProbeRun(Result):
-    """One model's probes and test scores. `layouts` draws a few test sentences, by layer."""
+    """One model's probes and their test scores.
+
+    Attributes:
+        scores: The `LayerScores` of its `probes`, which is a `ProbeEvaluation` for distance probes.
+        control: The scores of random weights, if they were asked for.
+        layouts: The `Layouts` of a few test sentences, for distance probes.
+        skipped: The test sentences that were not scored, and why.
+    """
 
     scores: LayerScores
     probes: Probes | None = None
-    control: LayerScores | None = None  # the scores of random weights
+    control: LayerScores | None = None
     layouts: Layouts | None = None
-    skipped: Sequence[str] = ()  # the test sentences that were not scored, and why
+    skipped: Sequence[str] = ()
 
     def to_dataframe(self) -> pd.DataFrame:
         """The scores by layer, as a mean over the seeds, beside any of random weights."""
@@ -40,18 +47,20 @@ class ProbeRun(Result):
         return self.to_dataframe(), self.scores.notes
 
     def plot(self, path: PathLike | None = None) -> "Figure":
+        """Draw the main score by layer, beside any control, and save that to any `path`."""
         return self.scores.plot(path, control=self.control)
 
 
 class ProbeSweep(Result, dict[str, ProbeRun]):
-    """Each model's run, by its name."""
+    """A dictionary of each model's `ProbeRun`, by the model's name."""
 
     def to_dataframe(self) -> pd.DataFrame:
+        """Every model's scores by layer."""
         tables = {name: run.to_dataframe() for name, run in self.items()}
         return pd.concat(tables, names=["model"]).reset_index("model").reset_index(drop=True)
 
     def plot(self, path: PathLike | None = None) -> "Figure":
-        """The paper's Figure 3, with a curve for each model."""
+        """Draw each model's main score by layer (Figure 3), and save that to any `path`."""
         from transformer_lens_bigram.report.figures import probing as probe_figures
 
         tables = {name: run.scores.scores for name, run in self.items()}

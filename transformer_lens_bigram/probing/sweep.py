@@ -53,7 +53,24 @@ def sweep_probes(
     cluster: Cluster = None,
     progress: bool = False,
 ) -> ProbeSweep:
-    """`train_probes` and `evaluate` for each model. On a `cluster`, each seed goes to a worker."""
+    """Run `train_probes` and `Probes.evaluate` for each model.
+
+    Args:
+        models: A model, a name or a `ModelSource`, or a list or dictionary of them.
+        train: The sentences to train on, with their trees.
+        dev: The sentences that choose each probe's best epoch.
+        test: The sentences to score.
+        layers: The layers to probe. By default all, which the Expected Layer needs.
+        seeds: Each gets a probe for every layer.
+        recipe: "fast", "paper" or a `Recipe`.
+        kind: "cumulative", "single", "depth", a `ProbeKind`, or "file.py:Name" for one.
+        bos: Whether a causal model reads a beginning-of-sequence token first.
+        random_control: Whether to probe the same architecture with random weights too.
+        cache: The folder for word states, None for the usual one, or False to keep none.
+        folder: Where to keep each epoch, so that the same call goes on from where it was stopped.
+        cluster: A Dask cluster, its client or its address. Each seed goes to a worker.
+        progress: Whether to show progress bars.
+    """
     options = {"layers": layers, "recipe": recipe, "kind": kind, "bos": bos, "cache": cache}
     options |= {"seeds": seeds, "random_control": random_control, "folder": folder}
     with models_and_client(models, cluster) as (named, client):

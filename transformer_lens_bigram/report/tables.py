@@ -72,13 +72,16 @@ def _label(text: str) -> str:
 
 
 def save_csv(frame: pd.DataFrame, path: PathLike) -> None:
-    """Write a result's frame so that a spreadsheet takes no token for a formula or a gap."""
+    """Write a result's `frame` to `path` so that no token reads as a formula or a missing value.
+
+    Tokens are written as JSON strings, and the file starts with a byte-order mark, for Excel.
+    """
     # Without the mark, Excel reads a CSV file in the system's legacy encoding.
     write_text("\ufeff" + render(frame, "csv"), path)
 
 
 def load_csv(path: PathLike) -> pd.DataFrame:
-    """A frame as it was before `save_csv`, or the command, wrote it."""
+    """The data frame that `save_csv`, or a command, wrote to `path`, with its exact tokens."""
     frame = pd.read_csv(absolute(path), keep_default_na=False, na_values=[""], low_memory=False)
     for name, values in frame.items():
         if not pd.api.types.is_numeric_dtype(values):

@@ -35,7 +35,11 @@ def cache_size(cache: PathLike | None = None) -> int:
 
 
 def clear_cache(cache: PathLike | None = None) -> int:
-    """Remove the word states, and nothing else in the folder. Returns the bytes that were freed."""
+    """Remove the word states, and nothing else in the folder. Returns the bytes that were freed.
+
+    Args:
+        cache: The folder. By default, that of `TL_BIGRAM_CACHE`, or else the user's cache folder.
+    """
     size, folder = cache_size(cache), states_folder(cache)
     # Entry by entry, since the folder itself may be a link to a larger disk.
     for entry in folder.glob("*"):

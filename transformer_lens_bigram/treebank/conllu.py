@@ -34,11 +34,15 @@ Row = list[str]
 def read_treebank(
     sources: Sources, *, encoding: str = "utf-8", skip_invalid: bool = False, spaced: bool = False
 ) -> list[Sentence]:
-    """The sentences of files, folders, globs, or a name such as `ud:English-EWT:train`.
+    """Read sentences and their dependency trees from CoNLL-U, CoNLL-U Plus or CoNLL-X files.
 
-    A sentence that is not one tree is an error, or is left out and counted if `skip_invalid`.
-    One whose words are blanked out as `_` is left out and counted. Each file is read once.
-    With `spaced`, models read the words with spaces between them, and not as they were written.
+    A sentence whose words are blanked out as `_` is left out and counted. Each file is read once.
+
+    Args:
+        sources: Files, folders, globs, or a name such as `ud:English-EWT:train`.
+        encoding: The files' text encoding.
+        skip_invalid: Whether to leave out a sentence that is not one tree, instead of raising.
+        spaced: Whether models read the words with spaces between them, and not as written.
     """
     names: list[str] = []
     for source in listed(sources):
@@ -202,7 +206,7 @@ def _as_written(words: list[Row], tokens: dict[int, tuple[Row, int]]) -> tuple[s
 
 
 def write_treebank(sentences: Sentences, path: PathLike) -> None:
-    """Save sentences that have trees as CoNLL-U, with their spacing."""
+    """Write `sentences` that have trees to the CoNLL-U file `path`, with their spacing."""
     with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
         for number, sentence in enumerate(as_sentences(sentences, with_trees=True), start=1):
             if re.search(r"[\t\n\r]", "".join([sentence.text, *sentence.words, *sentence.labels])):

@@ -31,9 +31,16 @@ _MARKS_AROUND = re.compile(r"([\"'“‘(\[¿¡«]*)(.+?)([\"'”’)\]».,;:!?]
 
 @dataclass(frozen=True, slots=True)
 class Sentence:
-    """`heads` count from 1, with 0 for the root. `spans` are the words' places in `text`.
+    """A sentence's words, and perhaps their dependency tree. Only `words` is needed.
 
-    Only `words` is needed. Without a text, the words are read with a space between them.
+    Attributes:
+        words: The words, with punctuation as words of its own.
+        heads: The word that each depends on, counted from 1, with 0 for the root.
+        labels: The label of each word's arc to its head.
+        upos: Each word's part of speech, which tells punctuation from words.
+        text: What a model reads. By default, the words with a space between them.
+        spans: Each word's start and end in `text`. Give both or neither.
+        name: What messages call the sentence.
     """
 
     words: Sequence[str]
@@ -78,7 +85,7 @@ class Sentence:
 
     @property
     def punctuation(self) -> list[bool]:
-        """By UPOS. Where a tag does not settle it, by the word's characters, as in CoNLL-X."""
+        """Which words are punctuation: by their tag, or else by their characters, as in CoNLL-X."""
         return [
             tag == "PUNCT" or (_is_mark(word) and not _WORD_TAG.fullmatch(tag))
             for word, tag in zip(self.words, self.upos, strict=True)

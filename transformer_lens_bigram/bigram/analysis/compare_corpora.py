@@ -40,19 +40,28 @@ _MEASURES = {"divergence": "divergence", "behind": "behind"}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CorpusComparison(Result):
-    """`summary` has the nearest corpus first. `behind` is how much further each other one is."""
+    """How far a model's followers are from those of each corpus.
+
+    Attributes:
+        summary: Each corpus's mean `divergence` in bits, the nearest first, and how far it is
+            `behind` the nearest, with 95% intervals.
+        per_query: The same for each corpus and query, and how many `followers` were compared.
+    """
 
     summary: pd.DataFrame
     per_query: pd.DataFrame
 
     @property
     def nearest(self) -> str:
+        """The name of the corpus with the lowest divergence."""
         return self.summary["corpus"].iloc[0]
 
     def to_dataframe(self) -> pd.DataFrame:
+        """A copy of `summary`."""
         return self.summary.copy()
 
     def plot(self, path: PathLike | None = None) -> "Figure":
+        """Draw each corpus's divergence with its interval, and save that to any `path`."""
         return self._dots(
             self.summary, path, label="corpus", value="divergence", interval="divergence", axis=BITS
         )
@@ -73,6 +82,16 @@ def compare_corpora(
     """The Jensen-Shannon divergence of the model's followers from each corpus's, in bits.
 
     Each query's followers are thinned to the same number in every corpus, so size wins nothing.
+
+    Args:
+        model: A causal model.
+        corpora: The counts of two or more corpora, by their names.
+        pattern: Which attention heads are on. A pattern that was fitted to a corpus is refused.
+        lexicon: The words that may be queries.
+        n_queries: The most words to ask about. Each must have 20 followers in every corpus.
+        seed: For the thinning and the intervals.
+        batch_size: How many inputs run at once. Lower it if memory is short.
+        checkpoint: The source of processed weights, if the model does not name it.
     """
     require_decoder(model)
     require_count("n_queries", n_queries)

@@ -35,11 +35,19 @@ OTHER = "<unshared>"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ModelComparison(Result):
-    """`per_query` has a row for each two models and each word, the most different first."""
+    """Where models' followers differ.
+
+    Attributes:
+        per_query: A row for each `model`, `other` model and `query`, the largest `divergence`
+            first. `token` is the follower that the first most prefers, by a probability of `lead`;
+            `other_token` and `other_lead` are the second's. `unshared` is the probability that had
+            no match in all the vocabularies.
+    """
 
     per_query: pd.DataFrame
 
     def to_dataframe(self) -> pd.DataFrame:
+        """A copy of `per_query`."""
         return self.per_query.copy()
 
     @property
@@ -53,7 +61,7 @@ class ModelComparison(Result):
         return self.summary, ["to_dataframe() has each word."]
 
     def plot(self, path: PathLike | None = None) -> "Figure":
-        """The words on which each two models differ most."""
+        """Draw the words on which each two models differ most, and save that to any `path`."""
         table = self.per_query.assign(
             pair=self.per_query["model"] + " and " + self.per_query["other"]
         )
@@ -72,8 +80,16 @@ def compare_models(
 ) -> ModelComparison:
     """The Jensen-Shannon divergence of the followers of each query, for every two models.
 
-    A query is text that is one token in each model. A follower counts as the longest start of it
-    that every vocabulary has. `pattern` and `checkpoint` may be lists, with one for each model.
+    A follower counts as the longest start of it that every vocabulary has.
+
+    Args:
+        models: Two or more causal models, in a list or in a dictionary that names them.
+        queries: Texts that are one token in each model. By default, common words that all have.
+        pattern: Which attention heads are on, or a list with a pattern for each model.
+        lexicon: The words that may be queries.
+        n_queries: How many words to choose if no `queries` are given.
+        batch_size: How many inputs run at once. Lower it if memory is short.
+        checkpoint: The source of processed weights, or a list with one for each model.
     """
     named = _named(models)
     patterns = _one_each("pattern", pattern, len(named))

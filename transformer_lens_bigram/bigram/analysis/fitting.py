@@ -77,8 +77,17 @@ def fit_pattern(
 ) -> FittedPattern:
     """Fit the weights of heads and MLPs, fills and a position to a corpus's followers.
 
-    With no `counts`, the followers come from text that the model writes. `exclude` is left out
-    with its case and space variants: for a corpus, by default its 2,000 most frequent queries.
+    Args:
+        model: A causal model.
+        counts: The corpus to fit to. With none, the followers come from text that the model writes.
+        exclude: Tokens to leave out, with their case and space variants, so that they can test the
+            fit. For a corpus, the default is its 2,000 most frequent queries.
+        lexicon: The words that those default queries are chosen from.
+        start: The pattern to start from, which must not have been fitted to a corpus.
+        steps: How many steps of Adam to take, of 96 tokens each.
+        seed: For the samples, and for the tokens of each step.
+        checkpoint: The source of processed weights, if the model does not name it.
+        progress: Whether to show progress bars.
     """
     unfolding = prepare(model, checkpoint)
     require_count("steps", steps)

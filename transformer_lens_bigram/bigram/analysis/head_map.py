@@ -42,7 +42,15 @@ _Weights = Float[Tensor, "query layer part"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class HeadMap(Result):
-    """An effect is the score with the part on less that with it off, and all else unchanged."""
+    """What each attention head and each MLP adds to a model's knowledge of followers.
+
+    An effect is the score with the part on less that with it off, and all else unchanged.
+
+    Attributes:
+        table: For each `block` and `part`, its mean `weight` in the pattern, any `fitted_weight`,
+            and its effects on average precision (`ap_effect`) and on the cross-entropy gained
+            (`gain_effect`), with 95% intervals.
+    """
 
     table: pd.DataFrame
     provenance: dict[str, Any]
@@ -56,7 +64,7 @@ class HeadMap(Result):
         return grid.rename_axis(columns=None), ["Each part's effect on average precision."]
 
     def plot(self, path: PathLike | None = None) -> "Figure":
-        """Heat maps, block by head, of the effects and of any fitted weights."""
+        """Draw heat maps of the effects and of any fitted weights, and save them to any `path`."""
         from transformer_lens_bigram.report.figures.heat_maps import draw
 
         settings, blocks = self.provenance["settings"], self.table["block"].nunique()
@@ -91,9 +99,20 @@ def map_heads(
     checkpoint: Checkpoint | None = None,
     progress: bool = False,
 ) -> HeadMap:
-    """Switch each part of `pattern` on and off, and score the followers against `counts`.
+    """Switch each head and MLP on and off, and score the followers against a corpus.
 
-    With no counts, the model's own samples stand in. `fitted` adds a column of its weights.
+    Args:
+        model: A causal model.
+        counts: The corpus to score against. With none, the model's own samples stand in.
+        pattern: The pattern in which one part at a time is switched.
+        fitted: Another pattern, whose weights are shown in a column of their own.
+        lexicon: The words that may be queries.
+        n_queries: How many of the corpus's most frequent words to ask about.
+        top_n: How many of a query's most frequent followers count as right.
+        seed: For the samples and the intervals.
+        batch_size: How many inputs run at once. Lower it if memory is short.
+        checkpoint: The source of processed weights, if the model does not name it.
+        progress: Whether to show progress bars.
     """
     prepare(model, checkpoint)
     require_count("top_n", top_n)

@@ -44,7 +44,13 @@ _WITHOUT_IN_CONTEXT = "Leave that method out with --no-in-context (in_context=Fa
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ContextEvaluation(Evaluation):
-    """`summary` is the paper's Table 6, and `examples` its Table 8."""
+    """How well each method finds the words that accompany a bigram in a corpus.
+
+    Attributes:
+        summary: The `average_precision` of each `pattern` and `top_n`, with its interval (Table 6).
+        per_pair: The same for each bigram, with its number of `candidates`.
+        examples: The best words of a few bigrams, by each method and in the corpus (Table 8).
+    """
 
     per_pair: pd.DataFrame
 
@@ -77,11 +83,26 @@ def evaluate_context_words(
     checkpoint: Checkpoint | None = None,
     progress: bool = False,
 ) -> ContextEvaluation:
-    """Score each pattern's context words against those with the highest PMI in the corpus.
+    """Score context words against those with the highest pointwise mutual information in a corpus.
 
-    A bigram's candidates are the queries that share `min_sentences` with its first token. It is
-    scored if it meets `min_candidates` of them. "embedding" and "chance" are always included,
-    and "in-context", the slowest, unless it is switched off.
+    The baselines "embedding" and "chance" are always included.
+
+    Args:
+        model: A causal model.
+        counts: The corpus's counts, which must have kept their tokens.
+        lexicon: The words that candidates may be, and that bigrams must spell.
+        patterns: The patterns to score, in a list or in a dictionary that names them.
+        n_queries: How many of the corpus's most frequent words may be candidates.
+        n_pairs: How many of the most frequent bigrams to try.
+        top_n: How many of the corpus's best context words count as right: one size, or several.
+        min_sentences: The sentences that a candidate must share with a bigram's first token.
+        min_candidates: The candidates that a bigram must occur with to be scored.
+        value_bias: Whether the switched-off heads output their value bias, as in `context_scores`.
+        in_context: Whether to score the method "in-context" too, which is the slowest.
+        seed: For the intervals.
+        batch_size: How many inputs run at once. Lower it if memory is short.
+        checkpoint: The source of processed weights, if the model does not name it.
+        progress: Whether to show progress bars.
     """
     prepare(model, checkpoint)
     named = named_patterns(patterns, controls=[IN_CONTEXT, "embedding", "chance", "corpus"])

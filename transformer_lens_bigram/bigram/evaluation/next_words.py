@@ -45,18 +45,33 @@ _LISTED = 10
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NextWordEvaluation(Evaluation):
-    """`summary` is the paper's Table 2, `model` its Table 1, and `examples` its Tables 4 and 5."""
+    """How well each pattern ranks the followers that words have in a corpus.
+
+    Attributes:
+        summary: For each `pattern` and `top_n`, the `average_precision`, the same among words alone
+            (`lexicon_ap`) and the `cross_entropy_gain` over unigrams, with 95% intervals (Table 2).
+        per_query: The same for each query.
+        followers: Each query's first ten followers, with their `probability` and `corpus_share`.
+        examples: The followers of a few queries (Tables 4 and 5).
+        model: Its sizes, and the `ratio` of block 0's attention output to the embedding (Table 1).
+    """
 
     per_query: pd.DataFrame
     model: pd.DataFrame
-    followers: pd.DataFrame  # every query's first ten, in the corpus and under each pattern
+    followers: pd.DataFrame
 
     TASK = "next"
 
     def plot(
         self, path: PathLike | None = None, *, pattern: str | None = None, top_n: int | None = None
     ) -> "Figure":
-        """Figure 3: each query's AP against its frequency; by default for fl at the smallest N."""
+        """Draw each query's average precision against its frequency (Figure 3).
+
+        Args:
+            path: A .pdf, .svg or .png file to save the figure to.
+            pattern: The name of the pattern to show, by default "fl".
+            top_n: The number of right followers to show it for, by default the smallest.
+        """
         from transformer_lens_bigram.report.figures.frequency import precision_by_frequency
 
         name = self.provenance["model"]["name"]
@@ -81,6 +96,18 @@ def evaluate_next_words(
 
     "direct" is the best of fl, flqk and mlp at depth 1, as in the paper. The controls are
     "unigram", the corpus's own frequencies, and "untouched", the plain model on the lone token.
+
+    Args:
+        model: A causal model.
+        counts: The corpus's counts.
+        lexicon: The words that may be queries.
+        patterns: The patterns to score, in a list or in a dictionary that names them.
+        n_queries: How many of the corpus's most frequent words to ask about.
+        top_n: How many of a query's most frequent followers count as right: one size, or several.
+        seed: For the intervals.
+        batch_size: How many inputs run at once. Lower it if memory is short.
+        checkpoint: The source of processed weights, if the model does not name it.
+        progress: Whether to show progress bars.
     """
     prepare(model, checkpoint)
     named = named_patterns(patterns, controls=["unigram", "untouched", "corpus"])

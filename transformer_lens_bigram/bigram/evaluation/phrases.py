@@ -46,6 +46,15 @@ _Set = tuple[str, list[list[int]], sparse.csr_matrix]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PhraseEvaluation(Evaluation):
+    """How well the followers of phrases are ranked, with the scores of `NextWordEvaluation`.
+
+    Attributes:
+        summary: A row for each kind of `phrases`, `pattern` and `top_n`. `reads` says whether the
+            model saw the whole "phrase" or only its "last token".
+        per_query: The same for each phrase.
+        examples: The followers of a few phrases.
+    """
+
     per_query: pd.DataFrame
 
     TASK = "phrases"
@@ -67,9 +76,22 @@ def evaluate_phrases(
     checkpoint: Checkpoint | None = None,
     progress: bool = False,
 ) -> PhraseEvaluation:
-    """Score the followers of frequent phrases of 2 to `longest` words, and of words in pieces.
+    """Score the followers of a corpus's frequent phrases, and of its words of several tokens.
 
     The untouched model and each pattern read the whole phrase, and then only its last token.
+
+    Args:
+        model: A causal model.
+        counts: The corpus's counts, which must have kept their tokens.
+        lexicon: The words that a phrase may end with.
+        patterns: The patterns to score, in a list or in a dictionary that names them.
+        longest: The most words in a phrase, up to 16. Each length from 2 is scored apart.
+        n_queries: How many of the most frequent phrases of each kind to ask about.
+        top_n: How many of a query's most frequent followers count as right: one size, or several.
+        seed: For the intervals.
+        batch_size: How many inputs run at once. Lower it if memory is short.
+        checkpoint: The source of processed weights, if the model does not name it.
+        progress: Whether to show progress bars.
     """
     prepare(model, checkpoint)
     named = named_patterns(patterns, controls=["unigram", UNTOUCHED])

@@ -48,7 +48,7 @@ class Evaluation(Result):
         return self.summary, self.notes
 
     def plot(self, path: PathLike | None = None) -> "Figure":
-        """Average precision at the smallest N, with its 95% interval."""
+        """Draw the average precision at the smallest N, and save that to any `path`."""
         return self.plot_precision(self.summary, path)
 
     def plot_precision(

@@ -52,10 +52,10 @@ Evaluations = dict[str, Evaluation]
 
 
 class EvaluationSweep(Result, dict[tuple[str, str], Evaluations]):
-    """`sweep[model, corpus][task]` is what that task's own function gives."""
+    """A dictionary in which `sweep[model, corpus][task]` is what that task's own function gives."""
 
     def to_dataframe(self, task: str | None = None) -> pd.DataFrame:
-        """A task's summaries, by default the first's, with the model and corpus of each row."""
+        """The summaries of a `task`, by default the first, with each row's model and corpus."""
         task = task or self._first()[0]
         tables = {key: found[task].summary for key, found in self.items() if task in found}
         if not tables:
@@ -72,7 +72,7 @@ class EvaluationSweep(Result, dict[tuple[str, str], Evaluations]):
         return self.to_dataframe(task), list(dict.fromkeys(notes))
 
     def plot(self, path: PathLike | None = None) -> "Figure":
-        """The first task's average precision at the smallest N, for each model and corpus."""
+        """Draw the first task's average precision at the smallest N, and save it to any `path`."""
         task, first = self._first()
         table = self.to_dataframe(task)
         return first.plot_precision(table, path, panel=table["model"] + ", " + table["corpus"])
@@ -87,11 +87,16 @@ def sweep_evaluations(
     progress: bool = False,
     **options: Any,
 ) -> EvaluationSweep:
-    """Evaluate every model on every corpus. `corpora` names text, saved counts, or counts.
+    """Evaluate every model on every corpus.
 
-    `tasks` are "next", "context" and "phrases". If a corpus is too small for one after the first,
-    that is left out, with a warning. Each option goes to `count_bigrams` and to those of the
-    three functions that take it.
+    Args:
+        models: A model, a name or a `ModelSource`, or a list or dictionary of them.
+        corpora: A dictionary from names to text files, saved counts, or counts.
+        tasks: Any of "next", "context" and "phrases". If a corpus is too small for one after the
+            first, that is left out, with a warning.
+        cluster: A Dask cluster, its client or its address.
+        progress: Whether to show progress bars.
+        **options: Each goes to `count_bigrams`, or to those of the three evaluations that take it.
     """
     several = isinstance(tasks, Iterable) and not isinstance(tasks, str)
     wanted: list[Any] = list(dict.fromkeys(tasks if several else [tasks]))

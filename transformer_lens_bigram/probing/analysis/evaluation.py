@@ -26,7 +26,12 @@ _LENGTHS = {"1": (1, 1), "2": (2, 2), "3 to 4": (3, 4), "5 to 8": (5, 8), "9 or 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LayerScores(Result):
-    """`scores` has a row for each seed and layer. `skipped` says why sentences were not scored."""
+    """The scores of probes on test sentences.
+
+    Attributes:
+        scores: A row for each `seed` and `layer`, with a column for each measure.
+        skipped: Why a sentence was not scored, by its index.
+    """
 
     scores: pd.DataFrame
     skipped: dict[int, str]
@@ -34,11 +39,12 @@ class LayerScores(Result):
 
     @property
     def model_name(self) -> str:
+        """The name of the model that was probed."""
         return self.provenance["model"]["name"]
 
     @property
     def measure(self) -> str:
-        """The main score, which curves and figures show."""
+        """The name of the main score, which curves and figures show."""
         return self.scores.columns[2]
 
     @property
@@ -59,14 +65,15 @@ class LayerScores(Result):
         return overlap_notes(self.overlap, count) + unknown
 
     def to_dataframe(self) -> pd.DataFrame:
+        """A copy of `scores`."""
         return self.scores.copy()
 
     def by_layer(self) -> pd.DataFrame:
-        """The means over the seeds."""
+        """Each layer's scores, as means over the seeds."""
         return self.scores.drop(columns="seed").groupby("layer", as_index=False).mean()
 
     def curves(self, *, seed: int = 0) -> pd.DataFrame:
-        """The main score by layer, and its deviation over seeds."""
+        """The main score by layer, and its deviation over the probes' seeds. `seed` is unused."""
         measure = self.measure
         table = self.scores.groupby("layer")[measure].agg(["mean", "std"])
         return table.set_axis([measure, "seed_std"], axis=1).reset_index()
@@ -77,7 +84,12 @@ class LayerScores(Result):
     def plot(
         self, path: PathLike | None = None, *, control: "LayerScores | None" = None
     ) -> "Figure":
-        """The paper's Figure 3: the score by layer. `control` is the result of random weights."""
+        """Draw the main score by layer (Figure 3).
+
+        Args:
+            path: A .pdf, .svg or .png file to save the figure to.
+            control: The scores of random weights, to draw beside it.
+        """
         from transformer_lens_bigram.report.figures import probing as probe_figures
 
         curves = {Path(self.model_name).name: self.scores}
@@ -88,13 +100,18 @@ class LayerScores(Result):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ProbeEvaluation(LayerScores):
-    """Adds every gold arc, and whether each probe's tree has it."""
+    """The scores of distance probes, with every gold arc and whether each probe's tree has it.
+
+    Attributes:
+        arcs: Each arc's `sentence`, `dependent`, `head`, `length`, `group` and `structure`.
+        found: Whether each was found, as `[arc, seed, layer]`.
+    """
 
     arcs: pd.DataFrame
     found: Bool[np.ndarray, "arc seed layer"]
 
     def to_dataframe(self) -> pd.DataFrame:
-        """UUAS by seed, layer, group and structure, beside that of the linear chain."""
+        """UUAS by seed, layer, group and structure, beside that of a chain of adjacent words."""
         arcs, is_local = self.arcs, self.arcs["structure"] != GLOBAL
         counted = pd.concat(
             [arcs.assign(structure=WHOLE), arcs[is_local].assign(structure=LOCAL), arcs]
@@ -117,7 +134,7 @@ class ProbeEvaluation(LayerScores):
         return table
 
     def curves(self, *, seed: int = 0) -> pd.DataFrame:
-        """UUAS by layer for all, global and local arcs, with a 95% interval over sentences."""
+        """UUAS by layer for all, global and local arcs. `seed` is for its 95% interval."""
         require_seed(seed)
         estimates = ArcEstimates(self.arcs, self.found, clamp=False, seed=seed)
         return pd.DataFrame(
@@ -132,6 +149,7 @@ class ProbeEvaluation(LayerScores):
 
     @property
     def has_expected_layers(self) -> bool:
+        """Whether every layer has a cumulative probe, as the Expected Layer needs."""
         every_layer = self.found.shape[2] == self.provenance["model"]["sizes"][0] + 1
         settings = self.provenance["settings"]
         return every_layer and settings.get("cumulative", settings["kind"] == "cumulative")
@@ -144,10 +162,16 @@ class ProbeEvaluation(LayerScores):
         seed: int = 0,
         per_seed: bool = False,
     ) -> pd.DataFrame:
-        """Each structure's Expected Layer, over all sentences and in each frequent group.
+        """The mean layer at which each structure's UUAS rises, overall and in each frequent group.
 
         It is a mean over the probes' seeds, with their standard deviation and a 95% bootstrap
-        interval over sentences, or with `per_seed` a row for each. `clamp` ignores losses.
+        interval over sentences. With little `gain` in UUAS it says little.
+
+        Args:
+            min_share: The share of the test sentences that a group needs to be listed.
+            clamp: Whether a fall in UUAS from one layer to the next counts as 0.
+            seed: For the intervals.
+            per_seed: Whether to give a row for each of the probes' seeds instead.
         """
         estimates, rows = self.estimates(clamp, seed), []
         for group, arcs in self._groups(min_share):
@@ -163,7 +187,10 @@ class ProbeEvaluation(LayerScores):
     def expected_layers_by_length(
         self, *, min_share: float = MIN_SHARE, clamp: bool = False, seed: int = 0
     ) -> pd.DataFrame:
-        """The same for all, global and local arcs, by how many words apart their ends are."""
+        """The Expected Layer of all, global and local arcs, by how many words apart their ends are.
+
+        `min_share`, `clamp` and `seed` are as in `expected_layers`.
+        """
         estimates = self.estimates(clamp, seed)
         return pd.DataFrame(
             {"group": group, "structure": structure, "length": length}
@@ -181,6 +208,7 @@ class ProbeEvaluation(LayerScores):
         """The global arcs' Expected Layer less the local arcs', with a paired interval.
 
         In the rows marked `matched`, arcs are weighted so that both kinds have the same lengths.
+        `min_share`, `clamp` and `seed` are as in `expected_layers`.
         """
         estimates, rows = self.estimates(clamp, seed), []
         for group, arcs in self._groups(min_share):
@@ -201,12 +229,13 @@ class ProbeEvaluation(LayerScores):
         return pd.DataFrame(rows)
 
     def plot_expected_layers(self, path: PathLike | None = None, **options: Any) -> "Figure":
-        """The paper's Figure 4. The options are those of `expected_layers`."""
+        """Draw `expected_layers` with these `options` (Figure 4), and save that to any `path`."""
         from transformer_lens_bigram.report.figures import probing as probe_figures
 
         return probe_figures.expected_layers(self.expected_layers(**options), self.model_name, path)
 
     def plot_by_length(self, path: PathLike | None = None, **options: Any) -> "Figure":
+        """Draw `expected_layers_by_length` with these `options`, and save that to any `path`."""
         from transformer_lens_bigram.report.figures import probing as probe_figures
 
         return probe_figures.by_length(
@@ -214,6 +243,7 @@ class ProbeEvaluation(LayerScores):
         )
 
     def estimates(self, clamp: bool, seed: int) -> ArcEstimates:
+        """What computes the Expected Layer of any set of arcs, on shared resamples."""
         if not self.has_expected_layers:
             raise InputError(
                 "The Expected Layer needs a cumulative probe for every layer. Train them with "

@@ -22,22 +22,31 @@ SUBJECT, ROOT = "subject", "root"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Layouts(Result):
-    """`points` has a row for each sentence, layer and word that is not punctuation.
+    """Sentences' predicted distances as points on a plane, layer by layer.
 
-    `joined_to` is a neighbour's `id` in the predicted tree, or 0 for the first word. `shown` is
-    the share of the squared distances that the plane keeps. `head` and `label` are the gold arc's.
+    Attributes:
+        points: The `x` and `y` of each word that is not punctuation, by sentence and layer.
+            `joined_to` is a neighbour's `id` in the predicted tree, or 0 for the first word.
+            `shown` is the share of the squared distances that the plane keeps. `head` and `label`
+            are the gold arc's.
     """
 
     points: pd.DataFrame
     provenance: dict[str, Any] = field(default_factory=dict)
 
     def to_dataframe(self) -> pd.DataFrame:
+        """A copy of `points`."""
         return self.points.copy()
 
     def plot(
         self, path: PathLike | None = None, *, layers: Iterable[int] | None = None
     ) -> "Figure":
-        """The paper's Figures 6 and 7: by default seven layers, with the subject in red."""
+        """Draw the planes, with the subject in red (Figures 6 and 7).
+
+        Args:
+            path: A .pdf, .svg or .png file to save the figure to.
+            layers: The layers to draw. By default, up to seven.
+        """
         from transformer_lens_bigram.report.figures import agreement as agreement_figures
 
         return agreement_figures.layouts(self.points, layers, path)

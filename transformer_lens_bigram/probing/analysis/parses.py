@@ -30,7 +30,10 @@ def gold_edges(sentence: Sentence) -> dict[Edge, str]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Parses(Result):
-    """`edges[i]` is sentence i's undirected tree, with words from 1, or None if it was skipped."""
+    """The trees that one probe, of one `seed` and `layer`, predicts for some `sentences`.
+
+    `edges[i]` is sentence i's undirected tree, with words from 1, or None if it was skipped.
+    """
 
     sentences: list[Sentence]
     edges: list[list[Edge] | None]
@@ -49,7 +52,7 @@ class Parses(Result):
         return pd.DataFrame(rows, columns=_COLUMNS).astype({"gold": "boolean"})
 
     def plot(self, path: PathLike | None = None, *, index: int = 0) -> "Figure":
-        """One sentence, with its gold arcs above and its predicted arcs below."""
+        """Draw sentence `index`, gold arcs above and predicted below, and save it to any `path`."""
         from transformer_lens_bigram.report.figures import arc_diagram
 
         if index not in range(len(self.edges)) or self.edges[index] is None:

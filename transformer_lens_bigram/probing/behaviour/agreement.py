@@ -41,9 +41,16 @@ def evaluate_agreement(
     bos: bool = True,
     progress: bool = False,
 ) -> Agreement:
-    """Whether the model scores each good sentence above its bad one. By default, generated ones.
+    """Test whether the model scores each grammatical sentence above its ungrammatical twin.
 
-    With `probes`, the good sentences are probed too; `parser` parses those that have no tree.
+    Args:
+        model: A masked or causal model.
+        pairs: `MinimalPair`s, or (good, bad) texts. By default, those of `agreement_pairs`.
+        probes: Trained distance probes, with which the good sentences are probed too.
+        parser: A spaCy model, to make the trees of pairs that have none.
+        masking: What a masked model does not see: the "token", or the rest "within-word" too.
+        bos: Whether a causal model reads a beginning-of-sequence token first.
+        progress: Whether to show progress bars.
     """
     require_readable(model)
     if not (probes is None or isinstance(probes, Probes)):

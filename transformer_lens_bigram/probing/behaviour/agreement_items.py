@@ -47,9 +47,15 @@ _NUMBERS = list(product(["singular", "plural"], repeat=2))
 
 @seldom_collecting()
 def agreement_pairs(n: int = 1000, *, scheme: str = SPACY, seed: int = 1) -> list[MinimalPair]:
-    """Distinct items, which take the four numbers of subject and attractor in turn.
+    """Generate distinct English minimal pairs of subject-verb agreement, with their trees.
 
-    `scheme` is that of their trees: "spacy" for spaCy's English labels, or "ud".
+    One is "The artists behind the chef admire/admires old bridges." They take the four combinations
+    of a singular or plural subject and nearer noun in turn.
+
+    Args:
+        n: How many pairs to make. A larger number only adds to those of a smaller one.
+        scheme: How the trees are drawn: "spacy" for spaCy's English labels, or "ud".
+        seed: For the choice of words.
     """
     if not isinstance(scheme, str) or scheme not in _TREES:
         raise InputError(f"scheme must be one of {', '.join(_TREES)}, not {scheme!r}.")

@@ -24,7 +24,13 @@ RIGHT, WRONG = "right", "wrong"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Agreement(Result):
-    """`items` has a row for each pair. With probes, `trees` and `probed` are of its good side."""
+    """A model's choices on minimal pairs.
+
+    Attributes:
+        items: Each pair's `condition`, texts, `good_score`, `bad_score` and whether it is `right`.
+        trees: With probes, the trees of the good sentences.
+        probed: With probes, their `ProbeEvaluation` on those trees.
+    """
 
     items: pd.DataFrame
     trees: list[Sentence]
@@ -53,7 +59,10 @@ class Agreement(Result):
         return pd.DataFrame(rows, columns=names)
 
     def expected_layers(self, *, clamp: bool = False, seed: int = 0) -> pd.DataFrame:
-        """Each structure's Expected Layer in the right items, and in the wrong ones if any."""
+        """Each structure's Expected Layer in the right items, and in the wrong ones if any.
+
+        `clamp` and `seed` are as in `ProbeEvaluation.expected_layers`.
+        """
         probed = self._probed()
         estimates = probed.estimates(clamp, seed)
         return pd.DataFrame(
@@ -68,7 +77,8 @@ class Agreement(Result):
     def differences(self, *, clamp: bool = False, seed: int = 0) -> pd.DataFrame:
         """The wrong items' Expected Layer less the right items', and its permutation tests.
 
-        `p` shuffles outcomes among all items, and `p_by_condition` within each condition.
+        `p` shuffles outcomes among all items, and `p_by_condition` within each condition. `clamp`
+        and `seed` are as in `expected_layers`.
         """
         probed, rows = self._probed(), []
         estimates = probed.estimates(clamp, seed)
@@ -98,7 +108,10 @@ class Agreement(Result):
         }
 
     def plot(self, path: PathLike | None = None, **options: Any) -> "Figure":
-        """The paper's Figure 5, with the options of `expected_layers`; or else the accuracy."""
+        """Draw `expected_layers` with these `options` (Figure 5), and save that to any `path`.
+
+        Where there are no Expected Layers, it draws the accuracy.
+        """
         from transformer_lens_bigram.report.figures import agreement as agreement_figures
 
         if not (self.probed and self.probed.has_expected_layers):

@@ -53,8 +53,15 @@ def score_sentences(
 ) -> Float[Tensor, " sentence"]:
     """Each text's log-likelihood in nats, or for a masked model its pseudo-log-likelihood.
 
-    That masks each token in turn, and with `masking="within-word"` the rest of its word too.
-    With `bos=False`, a causal model reads the first token and does not score it.
+    That masks each token in turn, and sums the log-probabilities of the hidden tokens.
+
+    Args:
+        model: A masked or causal model.
+        texts: A list of texts or `Sentence`s.
+        masking: What a masked model does not see: the "token", or the rest "within-word" too.
+        bos: Whether a causal model reads a beginning-of-sequence token first. Without one, it reads
+            the text's first token and does not score it.
+        progress: Whether to show progress bars.
     """
     residuals.require_readable(model)
     causal, frame = anatomy.is_causal(model), residuals.special_tokens(model, bool(bos))

@@ -59,20 +59,20 @@ class Recipe:
                 raise InputError(f"{name} must be {' or '.join(choices)}, not {choice!r}.")
 
     def rank_for(self, width: int) -> int:
-        """The rank on a model of this width."""
+        """The rank on a model of this `width`."""
         return min(width, self.rank or width)
 
     def epochs(self, sentences: int) -> int:
-        """The most epochs over so many training sentences."""
+        """The most epochs over so many training `sentences`."""
         needed = math.ceil(self.most_sentences / sentences) if self.most_sentences else math.inf
         return int(min(needed, self.most_epochs))
 
     def steps(self, sentences: int) -> int:
-        """The steps in one epoch over so many sentences."""
+        """The steps in one epoch over so many `sentences`."""
         return math.ceil(sentences / self.batch_size)
 
     def decay(self, done: float) -> float:
-        """The share of the rate that is in force when this share of the training is done."""
+        """The share of the rate that is in force when the share `done` of the training is over."""
         return min(done / _WARM_UP + 0.01, 1 - done) if self.schedule == "linear" else 1.0
 
 

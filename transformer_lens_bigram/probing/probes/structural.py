@@ -60,7 +60,10 @@ class _Structural(ProbeKind):
 
 
 class DistanceProbe(_Structural):
-    """The paper's probe, and the kind "cumulative". Subclasses get Expected Layers too."""
+    """The kind "cumulative": two words' squared distance should be their distance in the tree.
+
+    This is the paper's probe. Subclasses get Expected Layers too.
+    """
 
     def targets(self, sentence: Sentence) -> Int[Tensor, "word word"]:
         """The number of arcs between every two words."""

@@ -60,24 +60,31 @@ _KEY = "seed{seed}.layer{layer}.{}"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Probes(Result):
-    """A probe for each seed and layer, in that order, and the model that they were trained on.
+    """A trained probe for each seed and layer, in that order, tied to the model that it read.
 
-    Where a method takes `layer` and `seed`, the defaults are the first seed and its layer of
-    lowest dev loss. A sentence that the model cannot read gives None.
+    Where a method takes `layer` and `seed`, the defaults are the first seed and its layer of lowest
+    dev loss. A sentence that the model cannot read gives None.
+
+    Attributes:
+        settings: The kind, the recipe and the data of the training.
+        seen: A key for each training and each dev sentence, to notice them in a test set.
+        kind: The `ProbeKind`, or None for one of your own that was not given to `load_probes`.
     """
 
     probes: tuple[Probe, ...]
     settings: dict[str, Any]
     model: ModelIdentity
-    seen: dict[str, Tensor]  # a key for each training and each dev sentence
-    kind: ProbeKind | None  # None for a kind of the user's own that was not given to load_probes
+    seen: dict[str, Tensor]
+    kind: ProbeKind | None
 
     @property
     def seeds(self) -> list[int]:
+        """The seeds that have probes, in order."""
         return sorted({probe.seed for probe in self.probes})
 
     @property
     def layers(self) -> list[int]:
+        """The layers that have probes, in order."""
         return sorted({probe.layer for probe in self.probes})
 
     def __repr__(self) -> str:
@@ -90,12 +97,13 @@ class Probes(Result):
         return pd.DataFrame(self._records())
 
     def plot(self, path: PathLike | None = None) -> "Figure":
-        """Each probe's loss on the dev sentences."""
+        """Draw each probe's loss on the dev sentences, and save that to any `path`."""
         table = self.to_dataframe()
         table["seed"] = "seed " + table["seed"].astype(str)
         return self._dots(table, path, label="layer", value="dev_loss", panel="seed")
 
     def probe(self, *, layer: int | None = None, seed: int | None = None) -> Probe:
+        """The probe of one `layer` and `seed`, with its `projection` and its `mixing` of layers."""
         wanted = self.seeds[0] if seed is None else seed
         matches = [p for p in self.probes if p.seed == wanted and layer in (None, p.layer)]
         if not matches:
@@ -103,7 +111,7 @@ class Probes(Result):
         return min(matches, key=lambda probe: probe.dev_loss)
 
     def for_model(self, model: Model) -> "Probes":
-        """The same probes, to read another model of the same sizes, such as an ablated one."""
+        """The same probes, to read another `model` of the same sizes, such as an ablated one."""
         require_readable(model)
         self.model.require_same_sizes(other := identify(model), "These probes")
         origin = {"trained_on": {"name": self.model.name, "digest": self.model.digest}}
@@ -118,7 +126,15 @@ class Probes(Result):
         seed: int | None = None,
         cache: Cache = False,
     ) -> list[Float[Tensor, "word word"] | None]:
-        """Each sentence's squared distances, punctuation included."""
+        """The squared distances between each sentence's words, punctuation included.
+
+        Args:
+            model: The model that the probes were trained on.
+            sentences: Sentences as `word_states` takes them, or their `WordStates`.
+            layer: The layer of the probe to use.
+            seed: The seed of the probe to use.
+            cache: The folder for word states, None for the usual one, or False to keep none.
+        """
         self.require_kind(DistanceProbe)
         probe = self.probe(layer=layer, seed=seed)
         return self._each(model, sentences, probe, cache, lambda p, _: exact_distances(p))[1]
@@ -132,7 +148,10 @@ class Probes(Result):
         seed: int | None = None,
         cache: Cache = False,
     ) -> list[Float[Tensor, " word"] | None]:
-        """Each word's squared norm, which a depth probe makes its depth in the tree."""
+        """Each word's squared norm, which a depth probe makes its depth in the tree.
+
+        `model`, `sentences`, `layer`, `seed` and `cache` are as in `distances`.
+        """
         self.require_kind(DepthProbe)
         probe = self.probe(layer=layer, seed=seed)
         return self._each(model, sentences, probe, cache, lambda p, _: squared_norms(p).cpu())[1]
@@ -146,7 +165,10 @@ class Probes(Result):
         seed: int | None = None,
         cache: Cache = False,
     ) -> Parses:
-        """Each sentence's minimum spanning tree, over the words that are not punctuation."""
+        """Each sentence's minimum spanning tree, over the words that are not punctuation.
+
+        `model`, `sentences`, `layer`, `seed` and `cache` are as in `distances`.
+        """
         self.require_kind(DistanceProbe)
         probe = self.probe(layer=layer, seed=seed)
         return Parses(*self._each(model, sentences, probe, cache, _edges), probe.seed, probe.layer)
@@ -160,7 +182,14 @@ class Probes(Result):
         seed: int | None = None,
         titles: Sequence[str] = (),
     ) -> Layouts:
-        """Each layer's distances on a plane. A dictionary's keys serve as the `titles`."""
+        """Lay each sentence's words out on a plane, by their predicted distances at each layer.
+
+        Args:
+            model: The model that the probes were trained on.
+            sentences: The sentences, or a dictionary of them whose keys serve as the `titles`.
+            seed: The seed of the probes to use.
+            titles: A different title for each sentence. By default, they are numbered.
+        """
         self.require_kind(DistanceProbe)
         probes = tuple(self.probe(layer=layer, seed=seed) for layer in self.layers)
         if isinstance(sentences, Mapping):
@@ -185,7 +214,14 @@ class Probes(Result):
     def evaluate(
         self, model: Model, sentences: Readable, *, cache: Cache = None, progress: bool = False
     ) -> LayerScores:
-        """Score every probe against gold trees. Distance probes give a ProbeEvaluation."""
+        """Score every probe against gold trees. Distance probes give a `ProbeEvaluation`.
+
+        Args:
+            model: The model that the probes were trained on.
+            sentences: Test sentences with their trees, or their `WordStates`.
+            cache: The folder for word states, None for the usual one, or False to keep none.
+            progress: Whether to show progress bars.
+        """
         states = self._states(model, sentences, self.probes, cache, progress, with_trees=True)
         kind, table = self.require_kind(), self.to_dataframe()[["seed", "layer"]]
         require_mostly_known(states.unknown_share, "these sentences' words")
@@ -213,6 +249,7 @@ class Probes(Result):
         return {"model": self.model.record(), "settings": self.settings} | hooks_record(list(hooks))
 
     def save(self, path: PathLike) -> None:
+        """Write the probes to the file `path`, or to probes.safetensors if that is a folder."""
         require_replaceable(_file(path), FORMAT)
         tensors = {
             _KEY.format(name, **vars(probe)): getattr(probe, name)
@@ -297,7 +334,13 @@ def _file(path: PathLike) -> PathLike:
 
 
 def load_probes(path: PathLike, model: Model | None = None, *, kind: Kind | None = None) -> Probes:
-    """Open saved probes, from their file or a run's folder. They refuse any other model."""
+    """Open saved probes. They refuse any model but the one that they were trained on.
+
+    Args:
+        path: Their file, or the folder of a run.
+        model: A model to check them against now, and not only at their first use.
+        kind: Your own `ProbeKind`, if they are of one, since a file never runs code.
+    """
     tensors, fields = load_tensors(_file(path), FORMAT)
     trained_on = ModelIdentity(**fields["model"])
     if model is not None:

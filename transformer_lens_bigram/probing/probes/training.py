@@ -54,8 +54,19 @@ def train_probes(
 ) -> Probes:
     """Train a probe for each layer and seed, and keep each one's best epoch on `dev`.
 
-    A "cumulative" probe mixes the layers up to its own. "single" and "depth" are Hewitt and
-    Manning's, on one layer. With a `folder`, the same call goes on from where it was stopped.
+    Args:
+        model: A masked or causal model.
+        train: The sentences to train on, with their trees, or their `WordStates`.
+        dev: The sentences that choose each probe's best epoch.
+        layers: The layers to probe. By default all, which the Expected Layer needs.
+        seeds: Each gets a probe for every layer.
+        recipe: "fast", "paper" or a `Recipe`.
+        kind: "cumulative" mixes the layers up to its own. "single" and "depth" are Hewitt and
+            Manning's, on one layer. Your own is a `ProbeKind`, or "file.py:Name" for one.
+        bos: Whether a causal model reads a beginning-of-sequence token first.
+        cache: The folder for word states, None for the usual one, or False to keep none.
+        folder: Where to keep each epoch, so that the same call goes on from where it was stopped.
+        progress: Whether to show progress bars.
     """
     reader = StateReader(model, bos=bos, cache=cache, progress=progress)
     layers = checked_layers(model, layers)

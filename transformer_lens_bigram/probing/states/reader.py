@@ -50,10 +50,17 @@ def word_states(
     cache: Cache = None,
     progress: bool = False,
 ) -> WordStates:
-    """Each sentence's states, [layer, word, d_model]: a word is the mean of its tokens.
+    """Each word's residual stream at each layer, as the mean over the word's tokens.
 
-    They are kept in the folder `cache`, or the user's cache folder, and reused for the same
-    weights and tokens. With `cache=False` they last only as long as the result.
+    States are kept on disk, and reused for the same weights and tokens.
+
+    Args:
+        model: A masked or causal model.
+        sentences: A list of `Sentence`s, of lists of words, or of texts with spaces between words.
+        layers: The layers to keep, by default all. Layer k is the stream after k blocks.
+        bos: Whether a causal model reads a beginning-of-sequence token first.
+        cache: Their folder, None for the usual one, or False to delete them with the result.
+        progress: Whether to show progress bars.
     """
     reader = StateReader(model, bos=bos, cache=cache, progress=progress)
     return reader.read([sentences], checked_layers(model, layers))[0]

@@ -35,7 +35,12 @@ class _Place(NamedTuple):
 
 
 class WordStates(Sequence[Tensor | None]):
-    """Item i is sentence i's [layer, word, d_model], or None if `skipped` gives a reason for it."""
+    """A sequence in which item i is sentence i's `[layer, word, d_model]`, or None if skipped.
+
+    Attributes:
+        layers: The layers along the first axis.
+        skipped: Why a sentence has no states, by its index in `sentences`.
+    """
 
     def __init__(
         self,
@@ -73,6 +78,7 @@ class WordStates(Sequence[Tensor | None]):
         )
 
     def of_layers(self, layers: list[int]) -> "WordStates":
+        """The states of only these `layers`, with nothing copied."""
         if not set(layers) <= set(self.layers):
             raise InputError(f"This needs the states of layers {layers}, not only {self.layers}.")
         fewer = copy.copy(self)
@@ -80,7 +86,7 @@ class WordStates(Sequence[Tensor | None]):
         return fewer
 
     def subset(self, indices: Iterable[int]) -> "WordStates":
-        """The states of some of the sentences, with nothing copied or extracted again."""
+        """The states of the sentences at these `indices`, with nothing copied or read again."""
         chosen, some = [range(len(self))[index] for index in indices], copy.copy(self)
         some.sentences = [self.sentences[index] for index in chosen]
         some.skipped = {
@@ -105,7 +111,7 @@ class WordStates(Sequence[Tensor | None]):
 
     @property
     def kept(self) -> list[int]:
-        """The sentences that have states."""
+        """The indices of the sentences that have states."""
         return sorted(self._where)
 
     def summary(self) -> dict[str, Any]:
@@ -121,7 +127,7 @@ class WordStates(Sequence[Tensor | None]):
 
     @property
     def unknown_share(self) -> float:
-        """The share of words that the model reads, in whole or in file, as an unknown token."""
+        """The share of words that the model reads, in whole or in part, as an unknown token."""
         return self._share(sum(place.unknown for place in self._where.values()))
 
     def _share(self, count: int) -> float:

@@ -24,7 +24,12 @@ _MARK = b'<meta name="generator" content="transformer_lens_bigram'
 
 
 def write_report(folders: Sources, path: PathLike | None = None) -> Path:
-    """A page of all the results in these folders: by default, report.html in the first."""
+    """Write one self-contained HTML page of saved results, and return its path.
+
+    Args:
+        folders: One or more folders of results, from the commands or from `save_results`.
+        path: The file to write. By default, report.html in the first folder.
+    """
     tops = [absolute(folder) for folder in listed(folders)]
     if (stray := [top for top in tops if not top.is_dir()]) or not tops:
         raise InputError(f"There is no folder {stray[0] if tops else 'to report on'}.")

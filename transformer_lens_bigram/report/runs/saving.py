@@ -22,9 +22,11 @@ def save_results(
 ) -> None:
     """Write a result's tables, figures and record, from which `write_report` can work.
 
-    It takes evaluations, head maps, probes' scores, layouts, agreement, and sweeps, whose models
-    and corpora get a subfolder each. With `clamp`, Expected Layers count no losses. Results
-    of another model, data or hooks are replaced only with `overwrite`.
+    Args:
+        result: An evaluation, a head map, probes' scores or run, layouts, agreement, or a sweep.
+        folder: Where to save it. A sweep's several models and corpora get a subfolder each.
+        clamp: Whether Expected Layers count no losses.
+        overwrite: Whether to replace results of another model, data or hooks.
     """
     if isinstance(result, ProbeSweep):
         for name, own in folders_for(folder, result).items():

@@ -45,12 +45,25 @@ def parse_corpus(
     cluster: Cluster = None,
     progress: bool = False,
 ) -> ParsedCorpus:
-    """Parse text with a spaCy model, and split a sample of its sentences 80/10/10.
+    """Parse text with a spaCy model, and split a sample 80/10/10 into train, dev and test sets.
 
-    `filter` is "authors", "paper" or "none". A group stays if it holds `min_share` of the
-    filtered sentences: by default 0.1, or 0 with no filter. With a `folder`, the result is saved
-    there, and the same call goes on from where it was stopped. A `cluster` parses instead of
-    this machine's `processes`.
+    Args:
+        parser: The spaCy model's name or folder.
+        sources: Text files, folders, globs, or data sets as `hf:NAME:CONFIG:SPLIT`.
+        filter: "paper" drops sentences with inner punctuation, relative clauses or clausal
+            subjects. "authors" drops other clauses, auxiliaries and questions too, among others.
+            "none" has none of these rules.
+        min_share: The share of the filtered sentences that a `Sentence.group` needs to stay: by
+            default 0.1, or 0 with no filter.
+        max_sentences: The most sentences in the three sets together.
+        seed: For the sample and the split.
+        encoding: The files' text encoding.
+        column: The column or key that holds the text, where a source has records.
+        markup: What to undo: "wikitext", "wikiextractor", "wrapped" lines, "none", or "auto".
+        processes: How many processes parse. By default, one for each core.
+        folder: Where to save the result. The same call goes on from where it was stopped.
+        cluster: A Dask cluster, its client or its address, to parse instead of those processes.
+        progress: Whether to show progress bars.
     """
     rules, names = filters.filter_named(filter), listed(sources)
     min_share = (0.1 if rules.plain else 0.0) if min_share is None else min_share

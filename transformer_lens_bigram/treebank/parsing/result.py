@@ -24,9 +24,11 @@ PARSED = RunKind(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ParsedCorpus(Result):
-    """`removed` counts each sentence under the first rule that it broke.
+    """The `train`, `dev` and `test` sentences that `parse_corpus` made.
 
-    `groups` has the size and share of each group among the sentences that passed the filter.
+    Attributes:
+        removed: How many sentences each rule removed. Each counts under the first that it broke.
+        groups: The size and share of each group among the sentences that passed the filter.
     """
 
     train: list[Sentence]
@@ -48,15 +50,16 @@ class ParsedCorpus(Result):
         return table.rename_axis("rule").reset_index()
 
     def plot(self, path: PathLike | None = None) -> "Figure":
-        """How many sentences each rule removed."""
+        """Draw how many sentences each rule removed, and save that to any `path`."""
         return self._dots(self.to_dataframe()[1:], path, label="rule", value="removed")
 
     def save(self, folder: PathLike) -> None:
-        """Write train, dev and test.conllu, and parse.json."""
+        """Write train.conllu, dev.conllu, test.conllu and parse.json to `folder`."""
         with PARSED.claim(folder) as out:
             self.fill(out)
 
     def fill(self, out: RunFolder) -> None:
+        """Write those files to a folder that is already claimed."""
         parts = {split: getattr(self, split) for split in SPLITS}
         record = {
             "settings": self.settings,
