@@ -7,8 +7,9 @@ BIN := $(VENV)/bin
 # Compiling every module of torch takes longer than installing it, so Python keeps those it uses.
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile -c constraints/lens-$(LENS).txt
+API := $(BIN)/griffe2md --format-md transformer_lens_bigram
 
-.PHONY: demo test lint install install-all
+.PHONY: demo test lint api install install-all
 
 demo: install
 	$(BIN)/tl-bigram next gpt2 New United high -k 5
@@ -21,6 +22,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(API) | diff docs/reference/api.md - || { echo "The API page is stale. Run: make api"; exit 1; }
+
+api: install
+	$(API) --output docs/reference/api.md
 
 install: $(VENV)/installed
 
