@@ -8,7 +8,7 @@ _LONGEST_QUOTE = 300
 
 
 class InputError(ValueError):
-    """A model, pattern, token, option or file cannot be used. The message names the remedy."""
+    """A `ValueError` for an unusable model, pattern, token, option or file. It names the remedy."""
 
 
 class TooLittleError(InputError):
