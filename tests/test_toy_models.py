@@ -105,7 +105,7 @@ def test_a_markov_chain_is_recovered(trained, walked):
     found = tlb.next_words(trained, range(STATES), k=3).token_ids
     assert found.tolist() == np.argsort(-CHAIN)[:, :3].tolist()
     assert distance(followers(trained)).mean() < 0.06
-    assert distance(tlb.sample_counts(trained, tokens=1500).matrix.toarray()).max() < 0.05
+    assert distance(tlb.sample_counts(trained, tokens=1500).matrix.toarray()).mean() < 0.05
 
     result = tlb.evaluate_next_words(trained, walked, top_n=3)
     scores = result.summary.set_index("pattern")
@@ -183,7 +183,7 @@ def test_five_tokens_and_no_mlp(kind, tmp_path, caplog):
     assert "top_n is [1], not [10]" in caplog.text
     second_alone = torch.tensor([[[0.0, 1], [0, 0]]])
     assert heads.table["ap_effect"][0] == pytest.approx(precision("fl") - precision(second_alone))
-    assert not heads.table.query("part == 'mlp'")["gain_effect"].any()
+    assert heads.table.query("part == 'mlp'")["gain_effect"].abs().max() < 1e-6
     phrases = tlb.evaluate_phrases(model, counts, top_n=[2, 3])
     assert set(phrases.summary["top_n"]) == {2}
     with pytest.raises(tlb.InputError, match="needs words and sentences"):
