@@ -17,8 +17,8 @@ from transformers import AutoTokenizer
 
 import transformer_lens_bigram as tlb
 from transformer_lens_bigram.corpus.cooccurrence import count_cooccurrence
+from transformer_lens_bigram.corpus.reading.text import TextReader, find_sources
 from transformer_lens_bigram.corpus.selection import select_pairs
-from transformer_lens_bigram.corpus.text import TextReader, find_sources
 
 
 def tokenise(tokenizer, blocks):

@@ -58,12 +58,7 @@ def folder_of(tmp_path_factory):
 
     @functools.cache
     def build(architecture, seed=0):
-        folder = tmp_path_factory.mktemp("tiny")
-        if architecture == "japanese":
-            return zoo.save_japanese_model(folder)
-        if architecture in ("bert", "roberta"):
-            return zoo.save_masked_model(folder, architecture, seed)
-        return zoo.save_model(folder, architecture, seed)
+        return zoo.save(tmp_path_factory.mktemp("tiny"), architecture, seed)
 
     return build
 

@@ -231,11 +231,21 @@ def test_an_evaluation_leaves_its_logits_on_the_device(decoders, counts, monkeyp
 
 
 @simulated
-def test_a_model_on_two_devices_is_refused(both):
-    model = both("gpt2")[1]
-    model.blocks[1].to(DEVICE)
-    with pytest.raises(tlb.InputError, match="spread over cpu and sim:0"):
-        tlb.next_words(model, WORDS)
+def test_a_model_that_is_spread_over_two_devices(folder_of, oracle, treebanks):
+    from accelerate.hooks import AlignDevicesHook, add_hook_to_module
+
+    weights, whole = (zoo.load_plain(folder_of("gpt2")) for _ in range(2))
+    body = weights.transformer
+    for part, device in zip([*body.h, body.ln_f], ["cpu", DEVICE, DEVICE, "cpu"], strict=True):
+        add_hook_to_module(part.to(device), AlignDevicesHook(device))
+    spread, whole = tlb.load_model(weights), tlb.load_model(whole)
+    for call in (
+        lambda model: tlb.next_log_probs(model, range(zoo.TOKENS), pattern="flqk", depth=1),
+        lambda model: tlb.context_scores(model, [(5, 9)], [3, 40]),
+        lambda model: tlb.word_states(model, treebanks[0], cache=False)[0],
+        lambda model: tlb.score_sentences(model, treebanks[0]),
+    ):
+        torch.testing.assert_close(call(spread), call(whole), rtol=2e-3, atol=2e-3)
 
 
 @simulated

@@ -1,7 +1,5 @@
 """Accelerators, and the models that are refused for where or how their weights are kept."""
 
-import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -43,40 +41,24 @@ def test_mps_is_the_default_only_when_allowed(on_a_mac, monkeypatch):
 
 def test_the_torch_that_is_wrong_on_mps_is_refused(on_a_mac, monkeypatch):
     monkeypatch.setattr(torch, "__version__", "2.8.0")
-    for use in (devices.default_device, lambda: devices.free_bytes(torch.device("mps"))):
+    for use in (devices.default_device, lambda: devices.require_sound_device(torch.device("mps"))):
         with pytest.raises(tlb.InputError, match="wrong numbers on MPS"):
             use()
     monkeypatch.delenv("TRANSFORMERLENS_ALLOW_MPS")
     assert devices.default_device() == "cpu"
 
 
-@pytest.mark.parametrize(
-    ("altered", "reason"),
-    [
-        (lambda weight: weight.to(torch.int8), "is quantised"),
-        (lambda weight: weight.to(torch.float8_e4m3fn), "is quantised"),
-        (lambda weight: weight.to("meta"), "offloaded"),
-    ],
-)
-def test_weights_that_cannot_be_read_are_refused(model, altered, reason):
+def test_weights_that_were_never_loaded_are_refused(model):
     owner = next(
         part
         for part in model.blocks[1].mlp.modules()
         if any(w is not None for w in part._parameters.values())
     )
     name, weight = next(iter(owner._parameters.items()))
-    owner._parameters[name] = torch.nn.Parameter(altered(weight.detach()), requires_grad=False)
+    owner._parameters[name] = torch.nn.Parameter(weight.detach().to("meta"), requires_grad=False)
     for call in (lambda: tlb.next_words(model, [1]), lambda: tlb.word_states(model, ["a cat"])):
-        with pytest.raises(tlb.InputError, match=reason):
+        with pytest.raises(tlb.InputError, match="never loaded"):
             call()
-
-
-def test_a_quantised_checkpoint_is_refused_before_it_is_read(folder_of, tmp_path):
-    config = Path(shutil.copytree(folder_of("gpt2"), tmp_path / "model")) / "config.json"
-    quantised = {"quantization_config": {"quant_method": "gptq", "bits": 4}}
-    config.write_text(json.dumps(json.loads(config.read_text()) | quantised))
-    with pytest.raises(tlb.InputError, match="is quantised"):
-        tlb.load_model(config.parent)
 
 
 def test_workers_on_one_machine_take_different_gpus(monkeypatch, tmp_path):

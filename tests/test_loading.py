@@ -9,6 +9,7 @@ import transformers as hf
 import transformer_lens_bigram as tlb
 from tests import zoo
 from tests.checks import EVERY_TOKEN, assert_close
+from transformer_lens_bigram.cli.main import main
 
 needs_bridge = pytest.mark.only_if("bridge" in zoo.CLASSES, "needs the bridge")
 
@@ -24,29 +25,60 @@ def test_load_model_gives_the_trained_weights_without_dropout(folder_of, oracle_
     assert_close(model(tokens), oracle_of(architecture).model(tokens).logits)
 
 
-def test_a_folder_with_no_tokenizer(folder):
+def test_a_folder_with_no_tokenizer(folder, folder_of, oracle, corpus, tmp_path, capsys):
     for file in folder.iterdir():
         if file.name not in ("config.json", "model.safetensors"):
             file.unlink()
-    with pytest.raises(tlb.InputError, match="tokenizer"):
+    with pytest.raises(tlb.InputError, match="tokenizer="):
         tlb.load_model(folder)
+    own, expected = folder_of("gpt2"), oracle.log_probs(EVERY_TOKEN, "fl")
+    for given in (own, hf.AutoTokenizer.from_pretrained(own)):
+        model = tlb.load_model(folder, tokenizer=given)
+        assert_close(tlb.next_log_probs(model, EVERY_TOKEN, pattern="fl"), expected)
+    ids_only = tlb.load_model(folder, tokenizer=False)
+    assert tlb.next_log_probs(ids_only, [1], pattern="fl").shape == (1, zoo.ROWS)
+    with pytest.raises(tlb.InputError, match="embeddings for 304"):
+        tlb.load_model(folder, tokenizer=folder_of("japanese"))
+    out = ["--out", str(tmp_path / "counts")]
+    for command, *rest in (
+        ["next", "New"],
+        ["count", str(corpus), *out],
+        ["table", *out[:1], str(tmp_path / "t")],
+    ):
+        assert main([command, str(folder), *rest, "--tokenizer", str(own)]) == 0
+    assert "New" in capsys.readouterr().out
 
 
-def test_pickled_weights_are_not_loaded(folder, oracle):
+class Planted:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return self.path.touch, ()
+
+
+def test_pickled_weights_load_but_run_no_code(folder, oracle):
     (folder / "model.safetensors").unlink()
     torch.save(oracle.model.state_dict(), folder / "pytorch_model.bin")
-    with pytest.raises(tlb.InputError, match="safetensors"):
+    found = tlb.next_log_probs(tlb.load_model(folder), EVERY_TOKEN, pattern="fl")
+    assert_close(found, oracle.log_probs(EVERY_TOKEN, "fl"))
+    torch.save({"weight": Planted(folder / "ran")}, folder / "pytorch_model.bin")
+    with pytest.raises(tlb.InputError, match="could run code"):
         tlb.load_model(folder)
+    assert not (folder / "ran").exists()
 
 
-def test_a_checkpoint_without_its_head_is_refused(folder, oracle_of):
+def test_missing_weights_are_never_left_random(folder, oracle_of):
     oracle_of("neox").model.base_model.save_pretrained(folder)
-    with pytest.raises(tlb.InputError, match="would be random"):
+    with pytest.raises(tlb.InputError, match="no language-model head"):
+        tlb.next_words(tlb.load_model(folder), [1])
+    hf.AutoConfig.from_pretrained(folder, num_hidden_layers=4).save_pretrained(folder)
+    with pytest.raises(tlb.InputError, match=r"layers\.3.*would be random"):
         tlb.load_model(folder)
 
 
 @pytest.mark.parametrize(
-    ("options", "message"), [({"dtype": "int8"}, "one of float32"), ({"device": "gpu"}, "Try cpu")]
+    ("options", "message"), [({"dtype": "int3"}, "one of float32"), ({"device": "gpu"}, "Try cpu")]
 )
 def test_bad_options(folder_of, options, message):
     with pytest.raises(tlb.InputError, match=message):

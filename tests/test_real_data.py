@@ -12,7 +12,7 @@ import transformer_lens_bigram as tlb
 from experiments import train_small
 from experiments.__main__ import MODULES
 from experiments.__main__ import main as run_experiments
-from transformer_lens_bigram.corpus.text import TextReader
+from transformer_lens_bigram.corpus.reading.text import TextReader
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT.parent / "shared" / "data"

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import pytest
 import torch
-import transformers as hf
 from torch.overrides import TorchFunctionMode
 
 import transformer_lens_bigram as tlb
@@ -35,14 +34,25 @@ def test_a_multimodal_model_loads_and_installs_nothing(folder_of, monkeypatch):
     assert tlb.score_sentences(model, ["the cat"]).item() == pytest.approx(expected, 1e-5)
 
 
-def test_absent_safetensors_are_not_asked_of_transformers(folder_of, tmp_path, monkeypatch):
-    """For a hub model, it would have them converted, or load them from a pull request."""
-    folder, asked = shutil.copytree(folder_of("gpt2"), tmp_path / "model"), []
-    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
-    monkeypatch.setattr(hf.AutoModelForCausalLM, "from_pretrained", lambda *a, **k: asked.append(a))
-    with pytest.raises(tlb.InputError, match="no safetensors"):
-        tlb.load_model(folder)
-    assert asked == []
+def test_a_hub_model_with_no_safetensors_is_not_sent_for_conversion(
+    folder_of, oracle, tmp_path, monkeypatch
+):
+    """Given its name, transformers would have it converted, or load a pull request's weights."""
+    from transformer_lens_bigram.model import checkpoints
+
+    folder = shutil.copytree(folder_of("gpt2"), tmp_path / "snapshot")
+    (folder / "model.safetensors").unlink()
+    torch.save(oracle.model.state_dict(), folder / "pytorch_model.bin")
+
+    def absent(*args, **kwargs):
+        raise OSError("no such file")
+
+    monkeypatch.setattr("transformers.utils.cached_file", absent)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *a, **k: str(folder))
+    monkeypatch.setattr(checkpoints, "load_config", lambda *a, **k: oracle.model.config)
+    weights = checkpoints.load_weights("someone/old", {})
+    assert weights.name_or_path == "someone/old"
+    assert weights.lm_head.weight.equal(oracle.model.lm_head.weight)
 
 
 def test_a_checkpoint_in_shards_loads(folder_of, oracle, tmp_path):
@@ -79,8 +89,8 @@ def test_a_hook_point_that_has_no_effect_is_refused(folder_of):
     [
         ("clipping", lambda m: tlb.next_words(m, [1]), "clip_qkv"),
         ("mamba", lambda m: tlb.self_similarity(m, [1]), "no attention heads"),
-        ("both ways", lambda m: tlb.score_sentences(m, ["the cat"]), "not a causal|miscomputes"),
-        ("both ways", lambda m: tlb.phrase_words(m, ["the cat"]), "not a causal|miscomputes"),
+        ("both ways", lambda m: tlb.score_sentences(m, ["the cat"]), "not a causal|no language"),
+        ("both ways", lambda m: tlb.phrase_words(m, ["the cat"]), "not a causal"),
     ],
 )
 def test_what_a_method_does_not_fit_is_refused(folder_of, architecture, call, message):
@@ -96,18 +106,23 @@ def test_attention_that_looks_ahead_is_found_by_running_it(model):
 
 @pytest.mark.only_if(zoo.LENS == (3, 9), "only 3.9 miscomputes Cohere")
 def test_a_model_that_the_bridge_miscomputes_is_refused(folder_of):
-    with pytest.raises(tlb.InputError, match="miscomputes"):
-        tlb.load_model(folder_of("cohere"))
+    tokens, plain = EVERY_TOKEN[None, :9], zoo.load_plain(folder_of("cohere"))
+    assert_close(tlb.load_model(folder_of("cohere"))(tokens), plain(tokens).logits)
     with pytest.raises(tlb.InputError, match="miscomputes"):
         tlb.word_states(zoo.load_lens(folder_of("cohere"), "bridge"), ["the cat"])
 
 
-def test_every_loaded_model_is_compared_with_hugging_faces(folder_of, monkeypatch):
+def test_every_loaded_model_is_compared_with_hugging_faces(folder_of, oracle, monkeypatch):
     from transformer_lens.hook_points import HookPoint
 
-    monkeypatch.setattr(HookPoint, "forward", lambda self, x: x * 1.01 if x.ndim > 2 else x)
-    with pytest.raises(tlb.InputError, match="miscomputes"):
-        tlb.load_model(folder_of("gpt2"))
+    def faulty(self, x):
+        return x * 1.01 if "ln1" in (self.name or "") else x
+
+    monkeypatch.setattr(HookPoint, "forward", faulty)
+    tokens = EVERY_TOKEN[None, :9]
+    model = tlb.load_model(folder_of("gpt2"))
+    assert type(model).__name__ == "GeneralBridge"
+    assert_close(model(tokens), oracle.model(tokens).logits)
 
 
 @pytest.mark.one_lens

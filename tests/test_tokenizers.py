@@ -15,7 +15,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 import transformer_lens_bigram as tlb
 from tests import corpus_oracle, zoo
 from transformer_lens_bigram.corpus.encoding import Encoder
-from transformer_lens_bigram.model.loading import load_tokenizer
+from transformer_lens_bigram.model.checkpoints import load_tokenizer
 from transformer_lens_bigram.model.tokens.vocabulary import Vocabulary, vocabulary_of
 from transformer_lens_bigram.model.tokens.words import WordForms
 

@@ -15,7 +15,7 @@ from scipy.spatial.distance import jensenshannon
 
 import transformer_lens_bigram as tlb
 from tests import corpus_oracle, zoo
-from transformer_lens_bigram.corpus import token_ids
+from transformer_lens_bigram.corpus.reading import token_ids
 
 STATES = 12
 SHARES = (0.6, 0.25, 0.1)  # and the rest is spread over all states

@@ -8,11 +8,16 @@ import torch
 from scipy.sparse.csgraph import shortest_path
 
 
+def is_t5(plain):
+    return plain.config.model_type == "t5"
+
+
 def hidden_states(plain, ids):
     """Hugging Face's own, but with the last taken before any final norm."""
     body, before_norm = plain.base_model, []
-    owner = getattr(body, "decoder", body)
-    norms = [getattr(owner, n) for n in ("ln_f", "norm", "final_layer_norm") if hasattr(owner, n)]
+    owner = getattr(body, "decoder", getattr(body, "encoder", body) if is_t5(plain) else body)
+    names = ("ln_f", "norm", "final_layer_norm", "final_norm")
+    norms = [getattr(owner, name) for name in names if hasattr(owner, name)]
     hooks = [n.register_forward_pre_hook(lambda _, given: before_norm.extend(given)) for n in norms]
     with torch.no_grad():
         states = list(body(torch.tensor([ids]), output_hidden_states=True).hidden_states)
@@ -23,7 +28,9 @@ def hidden_states(plain, ids):
 
 def word_states(plain, tokenizer, text, words, bos=True):
     encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
-    if "MaskedLM" in type(plain).__name__:
+    if is_t5(plain):
+        before, after = [], [tokenizer.eos_token_id]
+    elif tokenizer.cls_token:
         before, after = [tokenizer.cls_token_id], [tokenizer.sep_token_id]
     else:
         before, after = [tokenizer.bos_token_id] * bos, []

@@ -89,6 +89,26 @@ SPECIAL_CASES = {
 }
 
 
+_FROM_2 = _MLP | {"pad_token_id": 1, "max_position_embeddings": 66}
+# TransformerLens has a class for the first two at most.
+ENCODERS = {
+    "bert": lambda: hf.BertConfig(**_MLP),
+    "roberta": lambda: hf.RobertaConfig(**_FROM_2),
+    "xlm-r": lambda: hf.XLMRobertaConfig(**_FROM_2),
+    "camembert": lambda: hf.CamembertConfig(**_FROM_2),
+    "distilbert": lambda: hf.DistilBertConfig(**_STANDARD, hidden_dim=48),
+    "modernbert": lambda: hf.ModernBertConfig(
+        **_MLP, cls_token_id=2, sep_token_id=3, local_attention=8, global_attn_every_n_layers=2
+    ),
+    "deberta": lambda: hf.DebertaV2Config(
+        **_MLP, relative_attention=True, pos_att_type=["c2p", "p2c"], conv_kernel_size=3
+    ),
+    "electra": lambda: hf.ElectraConfig(**_MLP, embedding_size=16),
+    "albert": lambda: hf.AlbertConfig(**_MLP, embedding_size=16),
+    "convbert": lambda: hf.ConvBertConfig(**_MLP, embedding_size=WIDTH),  # it reads its padding
+}
+
+
 def randomise(model, seed, gates=True):
     """Default initialisation has zero biases and unit gains, which hide every folding fault."""
     generator = torch.Generator().manual_seed(seed)
@@ -165,23 +185,39 @@ def save_japanese_model(folder):
     return folder
 
 
+def save_t5_model(folder):
+    save_japanese_model(folder)
+    config = hf.T5Config(
+        vocab_size=64, d_model=WIDTH, d_kv=8, d_ff=48, num_layers=LAYERS, num_heads=HEADS
+    )
+    randomise(hf.T5ForConditionalGeneration(config), 0, gates=False).save_pretrained(folder)
+    return folder
+
+
 def save_masked_model(folder, architecture, seed=0):
-    if architecture == "roberta":
+    config = ENCODERS[architecture]()
+    if config.pad_token_id == 1:
         trained = ByteLevelBPETokenizer()
         marks = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
         trained.train_from_iterator(WORDS * 5, 280, special_tokens=marks, show_progress=False)
         trained.save_model(str(folder))
         hf.RobertaTokenizerFast.from_pretrained(folder).save_pretrained(folder)
-        config = hf.RobertaConfig(**_MLP | {"pad_token_id": 1, "max_position_embeddings": 66})
     else:
         chars = string.ascii_letters + string.digits
         pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *string.punctuation]
         pieces += [*chars, *(f"##{char}" for char in chars), *"猫が鳴く。"]
         (folder / "vocab.txt").write_text("\n".join(pieces), "utf-8")
         hf.BertTokenizerFast.from_pretrained(folder, do_lower_case=False).save_pretrained(folder)
-        config = hf.BertConfig(**_MLP)
     randomise(hf.AutoModelForMaskedLM.from_config(config), seed, False).save_pretrained(folder)
     return folder
+
+
+def save(folder, architecture, seed=0):
+    if architecture in ("japanese", "t5"):
+        return (save_t5_model if architecture == "t5" else save_japanese_model)(folder)
+    return (save_masked_model if architecture in ENCODERS else save_model)(
+        folder, architecture, seed
+    )
 
 
 def is_masked(source):

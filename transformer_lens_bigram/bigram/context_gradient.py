@@ -96,7 +96,7 @@ def _gradients(
     by_layer = torch.autograd.grad(logits, [*nudges.values()], df_dlogits, materialize_grads=True)
     z = followers.new_zeros(len(logits), len(heads), model.cfg.d_model, dtype=torch.float32)
     for layer, gradient in zip(nudges, by_layer, strict=True):
-        by_head = gradient[:, 0].float()
+        by_head = gradient[:, 0].to(z)
         if by_head.ndim == 2:  # taken after the output projection
             w_o = heads[layer].output.to(by_head)
             by_head = (by_head @ w_o.flatten(0, 1).T).unflatten(1, w_o.shape[:2])
@@ -127,6 +127,6 @@ def _nudged(model: Model, layers: list[int]) -> Iterator[dict[int, Tensor]]:
     at_heads = [Tap(anatomy.HEAD_OUTPUT.format(i), Stage.EDIT, partial(nudge, i)) for i in layers]
     with frozen(model), tapped(model, at_heads), ExitStack() as stack:
         for layer in layers:
-            attention = model.blocks[layer].attn
+            attention = anatomy.attention_of(model.blocks[layer])
             stack.enter_context(attention.register_forward_hook(partial(after_attention, layer)))
         yield nudges

@@ -128,7 +128,7 @@ def load_table(path: PathLike, model: Model | None = None) -> pd.DataFrame:
         frame = pq.read_table(absolute(path)).to_pandas()
     except (pa.ArrowInvalid, OSError) as error:
         raise InputError(
-            f"{path} is not a whole Parquet file. Make it again. ({first_line(error)})"
+            f"{path} is not a whole Parquet file ({first_line(error)}). Make it again."
         ) from error
     if model is not None:
         ModelIdentity(**header["model"]).require_same_outputs(identify(model, hashed=False), path)

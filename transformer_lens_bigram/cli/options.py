@@ -46,18 +46,21 @@ def given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
 def add_model(parser: argparse.ArgumentParser, *, weights: bool = True) -> None:
     parser.add_argument("model", type=Input, help="a Hugging Face name, such as gpt2, or a folder")
     group = parser.add_argument_group("model")
+    group.add_argument("--tokenizer", type=Input, help="its name or folder, if the model has none")
     group.add_argument("--revision", help="a branch, tag or commit on the hub")
     group.add_argument(
         "--trust-remote-code", action="store_true", help="run Python code that the model ships"
     )
     if not weights:
         return
-    group.add_argument("--device", help="cpu, cuda, cuda:1, mps (default: cuda if there is one)")
+    group.add_argument(
+        "--device",
+        help="cpu, cuda, cuda:1, mps, or auto to spread and offload (default: cuda if any)",
+    )
     group.add_argument(
         "--dtype",
-        choices=["float32", "float64", "bfloat16", "float16"],
-        default="float32",
-        help="half precision changes the rankings (default: float32)",
+        choices=["float32", "float64", "bfloat16", "float16", "int8", "int4"],
+        help="fewer bits change the rankings (default: float32)",
     )
 
 
@@ -91,7 +94,7 @@ def add_cluster(parser: argparse.ArgumentParser) -> None:
 
 
 def _loading(args: argparse.Namespace) -> dict[str, Any]:
-    return given(args, ["revision", "device", "dtype", "trust_remote_code"])
+    return given(args, ["tokenizer", "revision", "device", "dtype", "trust_remote_code"])
 
 
 def load_model(args: argparse.Namespace, name: str | None = None) -> "Model":

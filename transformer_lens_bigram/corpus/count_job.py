@@ -11,8 +11,8 @@ from scipy import sparse
 
 from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.corpus.encoding import LINE_END, Encoder
+from transformer_lens_bigram.corpus.reading.text import TextReader
 from transformer_lens_bigram.corpus.repeats import require_distinct
-from transformer_lens_bigram.corpus.text import TextReader
 from transformer_lens_bigram.corpus.token_file import TokenFile
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.jobs.cluster import Cluster

@@ -14,14 +14,20 @@ from transformer_lens_bigram.collector import seldom_collecting
 from transformer_lens_bigram.corpus.count_job import Counter, CountJob
 from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.corpus.encoding import Encoder
-from transformer_lens_bigram.corpus.given import Corpus, Ids, StringReader, Strings, sorted_by_kind
+from transformer_lens_bigram.corpus.reading.given import (
+    Corpus,
+    Ids,
+    StringReader,
+    Strings,
+    sorted_by_kind,
+)
+from transformer_lens_bigram.corpus.reading.text import TextReader, find_sources, report_markup
+from transformer_lens_bigram.corpus.reading.token_ids import IdReader
 from transformer_lens_bigram.corpus.segmenting import Segmenter
-from transformer_lens_bigram.corpus.text import TextReader, find_sources, report_markup
-from transformer_lens_bigram.corpus.token_ids import IdReader
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.jobs.cluster import Cluster
 from transformer_lens_bigram.model.anatomy import Model, name_of
-from transformer_lens_bigram.model.loading import load_tokenizer
+from transformer_lens_bigram.model.checkpoints import load_tokenizer
 from transformer_lens_bigram.model.tokens.vocabulary import Vocabulary, vocabulary_of
 from transformer_lens_bigram.progress import progress_bar
 from transformer_lens_bigram.storage.atomic import PathLike

@@ -5,7 +5,7 @@ from typing import Any
 
 from transformer_lens_bigram.corpus.counting import count_bigrams, vocabulary_for
 from transformer_lens_bigram.corpus.counts import BigramCounts, is_saved_counts, load_counts
-from transformer_lens_bigram.corpus.text import DATA_SET, find_sources
+from transformer_lens_bigram.corpus.reading.text import DATA_SET, find_sources
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.storage.atomic import Sources
 

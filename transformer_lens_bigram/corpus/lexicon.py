@@ -110,8 +110,8 @@ def read_lexicon(source: LexiconSource, *, encoding: str = "utf-8") -> Lexicon:
             words += _wn_words(name.removeprefix("wn:"))
         else:
             raise InputError(
-                f"Found no lexicon at {name}. Give a file, a folder, or an id of the wn library "
-                "such as omw-ja, oewn:2024 or wn:ID. In Python, Lexicon.of(words) takes the words."
+                f"Found no lexicon at {name}. Give a file, a folder, an id of the wn library "
+                "such as omw-ja, oewn:2024 or wn:ID, or in Python, Lexicon.of(words)."
             )
     return Lexicon.of(words, ", ".join(names))
 

@@ -9,8 +9,15 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from transformer_lens_bigram.errors import InputError
+from transformer_lens_bigram.heads.support import require_supported
 from transformer_lens_bigram.model import attention
-from transformer_lens_bigram.model.anatomy import Model, device_of, name_of, require_decoder
+from transformer_lens_bigram.model.anatomy import (
+    Model,
+    device_of,
+    is_general,
+    name_of,
+    require_decoder,
+)
 from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.hooking import undisturbed
 from transformer_lens_bigram.model.processed.recovery import original_first_block
@@ -88,6 +95,8 @@ def _log_odds(
     require_decoder(model)
     if not hasattr(model.blocks[0], "attn"):
         raise InputError(f"Block 0 of {name_of(model)} has no attention heads, and so no gate.")
+    if is_general(model):  # its queries and keys were guessed, as its values were
+        require_supported(model)
     name_checkpoint(model, checkpoint)
     size = vocabulary_of(model).size
     distinct, places = (

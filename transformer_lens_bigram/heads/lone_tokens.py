@@ -112,7 +112,8 @@ def original_activations(model: Model, names: Sequence[str]) -> Read:
 
     def stacked(one: Model, tokens: Tensor, edits: list[Tap]) -> Tensor:
         seen = activations(one, tokens, names, edits=edits, stop_at=names[-1])
-        return torch.stack([seen[name].reshape(len(tokens), -1) for name in names], dim=1).float()
+        rows = [seen[name].reshape(len(tokens), -1).to(tokens.device) for name in names]
+        return torch.stack(rows, dim=1).float()
 
     def read(batch: LoneBatch) -> Float[Tensor, "token name d_model"]:
         live = stacked(model, batch.tokens, [])

@@ -90,7 +90,7 @@ def _early_read_out(depth: int, n_layers: int) -> list[Tap]:
 
     return [
         Tap(anatomy.RESID_POST.format(depth - 1), Stage.READ, keep),
-        Tap(anatomy.RESID_POST.format(n_layers - 1), Stage.REPLACE, lambda _: kept.pop()),
+        Tap(anatomy.RESID_POST.format(n_layers - 1), Stage.REPLACE, lambda x: kept.pop().to(x)),
     ]
 
 

@@ -49,8 +49,28 @@ def wrapped_model(model: Model) -> Any:
     return getattr(model, "original_model", None)
 
 
+def hf_config(model: Model) -> Any:
+    """A bridge's Hugging Face configuration. One from `boot_native` has none."""
+    return getattr(wrapped_model(model), "config", None)
+
+
+def is_general(model: Model) -> bool:
+    """Whether it is our own bridge, which has the hook names of a HookedTransformer."""
+    return vars(type(model)).get("is_general", False)
+
+
+def has_head(model: Model) -> bool:
+    """Whether the model predicts tokens."""
+    return not is_general(model) or model.cfg.has_head
+
+
 def is_bridge(model: Model) -> bool:
     return wrapped_model(model) is not None
+
+
+def attention_of(block: Any) -> nn.Module:
+    """The module that computes a block's attention. The general bridge's `attn` only watches."""
+    return vars(block.attn).get("wrapped", block.attn)
 
 
 def all_modules(model: Model) -> list[nn.Module]:
@@ -70,12 +90,47 @@ def all_parameters(model: Model) -> list[tuple[nn.Module, str, nn.Parameter]]:
     return list(found.values())
 
 
+def _embedding(model: Any) -> nn.Module:
+    if is_general(model):
+        return model.original_model.get_input_embeddings()
+    return getattr(model, "embed", model)
+
+
+def _running_device(embedding: nn.Module) -> torch.device:
+    """An offloaded weight is "meta", and accelerate's hook knows where it will be used."""
+    device = next(embedding.parameters()).device
+    hooks = (vars(module).get("_hf_hook") for module in embedding.modules())
+    stated = (getattr(hook, "execution_device", None) for hook in hooks)
+    used = (torch.device(one) for one in stated if one is not None)
+    return next(used, device) if device.type == "meta" else device
+
+
+def input_device(weights: Any) -> torch.device:
+    """Where a Hugging Face model takes its tokens."""
+    return _running_device(weights.get_input_embeddings())
+
+
 def device_of(model: Model) -> torch.device:
-    return next(getattr(model, "embed", model).parameters()).device
+    """Where the model takes its tokens. Its later blocks may be elsewhere."""
+    return _running_device(_embedding(model))
 
 
 def dtype_of(model: Model) -> torch.dtype:
-    return next(model.embed.parameters()).dtype
+    return next(_embedding(model).parameters()).dtype
+
+
+def is_whole(model: Any) -> bool:
+    """Whether a model or a module has plain weights, all in the memory of one device."""
+    modules, weights = all_modules(model), [weight for _, _, weight in all_parameters(model)]
+    makers = {kind.__module__ for kind in {*map(type, [*weights, *modules])}}
+    devices = {weight.device for weight in weights}
+    return not (
+        getattr(hf_config(model) or vars(model).get("config"), "quantization_config", None)
+        or any(maker.startswith(_QUANTISERS) for maker in makers)
+        or any(not w.is_floating_point() or w.element_size() < 2 for w in weights)
+        or len(devices) > 1
+        or torch.device("meta") in devices
+    )
 
 
 def name_of(model: Model) -> str:
@@ -89,15 +144,15 @@ def has_position_embedding(model: Model) -> bool:
 
 def setting_of(model: Model, name: str) -> Any:
     """An entry of the text model's Hugging Face configuration, or else of TransformerLens's."""
-    config = wrapped_model(model).config.get_text_config() if is_bridge(model) else model.cfg
-    return getattr(config, name, None)
+    config = hf_config(model)
+    return getattr(model.cfg if config is None else config.get_text_config(), name, None)
 
 
 def require_lens_model(model: Model) -> None:
     if not (isinstance(model, nn.Module) and hasattr(model, "hook_dict")):
         raise InputError(
             f"Expected a HookedTransformer or a TransformerBridge, not {type(model).__name__}. "
-            "Load one with transformer_lens_bigram.load_model(name)."
+            "Give a name or a Hugging Face model to transformer_lens_bigram.load_model first."
         )
 
 
@@ -106,26 +161,20 @@ def require_model(model: Model) -> None:
     require_lens_model(model)
     if model.cfg.n_layers < 1:
         raise InputError(f"{name_of(model)} has no blocks. These methods need at least one.")
-    weights = [parameter for _, _, parameter in all_parameters(model)]
-    config = getattr(wrapped_model(model), "config", None)
-    makers = {kind.__module__ for kind in {*map(type, [*weights, *all_modules(model)])}}
-    if (
-        getattr(config, "quantization_config", None)
-        or any(maker.startswith(_QUANTISERS) for maker in makers)
-        or any(not w.is_floating_point() or w.element_size() < 2 for w in weights)
+    absent = (owner for owner, _, weight in all_parameters(model) if weight.is_meta)
+    if next(absent, None) is not None and not any(
+        "_hf_hook" in vars(module) for module in all_modules(model)
     ):
-        raise unusable(name_of(model), "is quantised")
-    devices = sorted({str(weight.device) for weight in weights})
-    if "meta" in devices:
-        raise unusable(name_of(model), "has weights that are offloaded, or were never loaded")
-    if len(devices) > 1:
-        raise unusable(name_of(model), f"is spread over {' and '.join(devices)}")
+        raise InputError(
+            f"{name_of(model)} has weights that were never loaded. Load it with "
+            "transformer_lens_bigram.load_model(name)."
+        )
 
 
-def unusable(name: str, reason: str) -> InputError:
+def not_whole(model: Model, need: str) -> InputError:
     return InputError(
-        f"{name} {reason}. These methods need the trained weights, all on one device. Load them "
-        "with transformer_lens_bigram.load_model(name); dtype=bfloat16 halves their memory."
+        f"{need} plain weights on one device, and {name_of(model)} is quantised, offloaded or "
+        "spread over several. Load it whole with transformer_lens_bigram.load_model(name)."
     )
 
 
@@ -134,12 +183,13 @@ def is_masked(config: Any) -> bool:
     from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
     decodes = getattr(config, "is_decoder", False) or getattr(config, "causal", False)
-    return config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not decodes
+    remote = "AutoModelForMaskedLM" in (getattr(config, "auto_map", None) or ())
+    return (remote or config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES) and not decodes
 
 
 def is_causal(model: Model) -> bool:
-    wrapped = wrapped_model(model)
-    masked = "Encoder" in type(model).__name__ or (wrapped and is_masked(wrapped.config))
+    config = hf_config(model)
+    masked = "Encoder" in type(model).__name__ or (config is not None and is_masked(config))
     return not masked and hasattr(model, "blocks") and model.cfg.attention_dir == "causal"
 
 
@@ -148,6 +198,15 @@ def require_decoder(model: Model) -> None:
     require_model(model)
     if not is_causal(model):
         raise not_causal(name_of(model))
+    require_head(model)
+
+
+def require_head(model: Model) -> None:
+    if not has_head(model):
+        raise InputError(
+            f"{name_of(model)} has no language-model head, so it gives states but predicts no "
+            "tokens. Use a checkpoint that was saved with a masked or causal head."
+        )
 
 
 def not_causal(name: str) -> InputError:
@@ -170,6 +229,11 @@ def padding_options(
     if is_bridge(model):
         options |= {"use_cache": False, "output_attentions": False}
     return options
+
+
+def most_padding(model: Model, worthwhile: int) -> int:
+    """The padding to allow in a batch. Some encoders mix tokens in ways that no mask stops."""
+    return 0 if is_general(model) and model.cfg.reads_padding else worthwhile
 
 
 def run(model: Model, tokens: Int[Tensor, "batch pos"]) -> Float[Tensor, "batch pos d_vocab"]:

@@ -27,21 +27,43 @@ class Projection:
 
 def projection(model: Model, layer: int, role: Role) -> Projection:
     attention = model.blocks[layer].attn
-    if anatomy.is_bridge(model):
-        weight, bias = _bridge_projection(getattr(attention, role), role, model.cfg.d_head)
-    else:
+    if not anatomy.is_bridge(model):
         weight, bias = (getattr(attention, f"{kind}_{role.upper()}") for kind in "Wb")
-    return Projection(weight.detach(), bias.detach())
-
-
-def _bridge_projection(wrapper: Any, role: Role, d_head: int) -> tuple[Tensor, Tensor]:
-    linear = wrapper.original_component
-    # GPT-2's Conv1D stores [in, out]; the bridge's own W_Q has to guess for a square matrix.
-    weight = linear.weight.T if isinstance(linear, nn.Linear) else linear.weight
-    bias = weight.new_zeros(weight.shape[1]) if linear.bias is None else linear.bias
+        if not weight.is_floating_point():
+            raise anatomy.not_whole(model, "This needs")
+        return Projection(weight.detach(), bias.detach())
+    cfg = model.cfg
+    width = cfg.n_heads * cfg.d_head if role == "o" else cfg.d_model
+    if anatomy.is_general(model):
+        whole = _linear_map(model, attention.maps[role], width)
+        weight, bias = (attention.share_of(role, part) for part in whole)
+    else:
+        weight, bias = _linear_map(model, getattr(attention, role).original_component, width)
     if role == "o":
-        return rearrange(weight, "(head d) model -> head d model", d=d_head), bias
-    return rearrange(weight, "model (head d) -> head model d", d=d_head), bias.view(-1, d_head)
+        return Projection(rearrange(weight, "(head d) model -> head d model", d=cfg.d_head), bias)
+    weight = rearrange(weight, "model (head d) -> head model d", d=cfg.d_head)
+    return Projection(weight, bias.reshape(-1, cfg.d_head))
+
+
+@torch.no_grad()
+def _linear_map(
+    model: Model, linear: Any, width: int
+) -> tuple[Float[Tensor, "d_in d_out"], Float[Tensor, " d_out"]]:
+    """The weight and the bias. Those that cannot be read are measured, a row at a time."""
+    device = anatomy.device_of(model)
+    if type(linear).__name__ in ("Linear", "Conv1D") and _is_bare(linear):
+        # GPT-2's Conv1D stores [in, out]; the bridge's own W_Q has to guess for a square matrix.
+        weight = linear.weight.T if isinstance(linear, nn.Linear) else linear.weight
+        bias = weight.new_zeros(weight.shape[1]) if linear.bias is None else linear.bias
+        return weight.detach().to(device), bias.detach().to(device)
+    inputs = torch.eye(width + 1, width, dtype=anatomy.dtype_of(model), device=device)
+    outputs = linear.forward(inputs[None])[0].to(device)
+    return outputs[:-1] - outputs[-1], outputs[-1]
+
+
+def _is_bare(linear: nn.Module) -> bool:
+    """An adapter, such as LoRA's, has modules inside it."""
+    return anatomy.is_whole(linear) and not list(linear.children())
 
 
 def per_query_head(grouped: Tensor, n_heads: int, axis: int) -> Tensor:

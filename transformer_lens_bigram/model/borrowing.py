@@ -13,6 +13,7 @@ from torch import nn
 
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.devices import require_sound_device
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -50,6 +51,7 @@ def borrowed(model: Any) -> Iterator[None]:
         if model not in _KEPT:
             stack.callback(_KEPT.pop, model, None)
             _KEPT[model] = {}
+        require_sound_device(anatomy.device_of(model))
         for device in {torch.device("cpu"), anatomy.device_of(model)}:
             stack.enter_context(without_autocast(device))
         if (dtype := torch.get_default_dtype()) != torch.float32:

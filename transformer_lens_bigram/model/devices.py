@@ -56,7 +56,6 @@ def own_device() -> str:
 def free_bytes(device: torch.device) -> int:
     """Of an accelerator, with what torch holds in reserve."""
     if device.type == "mps":
-        require_sound_device(device)  # for a model that the user put there
         return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
     backend = getattr(torch, device.type, None)
     if backend is None or not hasattr(backend, "mem_get_info"):

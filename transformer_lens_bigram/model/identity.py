@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import xxhash
 from jaxtyping import Float
-from torch import Tensor
+from torch import Tensor, nn
 
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model import anatomy
@@ -84,9 +84,9 @@ class ModelIdentity:
     ) -> None:
         if not self.has_streams_of(live, exactly=exactly):
             raise InputError(
-                f"{what} came from {self.name} ({self.form}). {live.name} ({live.form}) has other "
-                f"weights, or was loaded, processed or edited otherwise. Use the same model, or "
-                f"{remedy}."
+                f"{what} came from {self.name} ({self.form}), and {live.name} ({live.form}) has "
+                "other weights, or was loaded, processed or edited otherwise. Use the same model, "
+                f"or {remedy}."
             )
 
     def require_same_sizes(self, live: "ModelIdentity", what: str) -> None:
@@ -109,12 +109,17 @@ class ModelIdentity:
 def identify(model: Model, *, hashed: bool = True) -> ModelIdentity:
     """The identity of the model without its hooks. Only a `hashed` one has a digest."""
     cfg, size, dtype = model.cfg, vocabulary_of(model).size, anatomy.dtype_of(model)
-    tokens = trial_tokens(size, anatomy.device_of(model))
+    tokens = trial_tokens(size, anatomy.device_of(model))[:, : cfg.n_ctx]
     names = [stream_name(model, layer) for layer in range(cfg.n_layers + 1)]
     with undisturbed(model):
-        seen = activations(model, tokens[:, : cfg.n_ctx], names)
+        seen = activations(model, tokens, names)
         embedded = embeddings(model, tokens[0]).float() if anatomy.is_causal(model) else None
-    logits = seen["logits"][0, :, :size]
+    roundoff, log_probs = anatomy.unit_roundoff(dtype), None
+    tolerance = _stream_share(roundoff)
+    if anatomy.has_head(model):
+        logits = seen["logits"][0, :, :size]
+        log_probs = logits.float().log_softmax(-1)[:, tokens[0]].flatten().tolist()
+        tolerance = 2 * anatomy.rounding_tolerance(logits, dtype)
     if embedded is not None:
         embedded = embedded - embedded.mean(1, keepdim=True)
     return ModelIdentity(
@@ -123,11 +128,11 @@ def identify(model: Model, *, hashed: bool = True) -> ModelIdentity:
         sizes=[cfg.n_layers, cfg.d_model, size],
         form=f"{type(model).__name__} {'.'.join(map(str, anatomy.lens_version()))}, {dtype}",
         digest=digest(model) if hashed else None,
-        roundoff=anatomy.unit_roundoff(dtype),
+        roundoff=roundoff,
         embeddings=None if embedded is None else embedded[:, :_SAMPLED].tolist(),
-        streams=[seen[name][0, -1, :_SAMPLED].float().tolist() for name in names],
-        log_probs=logits.float().log_softmax(-1)[:, tokens[0]].flatten().tolist(),
-        tolerance=2 * anatomy.rounding_tolerance(logits, dtype),
+        streams=[seen[name][0, tokens.shape[1] - 1, :_SAMPLED].float().tolist() for name in names],
+        log_probs=log_probs,
+        tolerance=tolerance,
     )
 
 
@@ -135,23 +140,39 @@ def digest(model: Model) -> str:
     """A hash of every weight, wherever it lies."""
 
     def hashed() -> str:
-        weights = (one.detach().cpu().contiguous() for _, _, one in anatomy.all_parameters(model))
-        raw = (values.view(-1).view(torch.uint8).numpy().data for values in weights)
-        return xxhash.xxh3_128_hexdigest(b"".join(map(xxhash.xxh3_128_digest, raw)))
+        parts = (_digest_of(owner, name) for owner, name, _ in anatomy.all_parameters(model))
+        return xxhash.xxh3_128_hexdigest(b"".join(parts))
 
     return kept_while_borrowed(model, "digest", hashed)
+
+
+def _digest_of(owner: nn.Module, name: str) -> bytes:
+    weight: Any = owner._parameters[name]
+    if weight.is_meta:
+        from accelerate.utils import align_module_device
+
+        with align_module_device(owner, "cpu"):
+            weight = getattr(owner, name).detach()
+    if hasattr(weight, "__tensor_flatten__"):  # a quantiser's own class of tensor
+        weight = weight.dequantize()
+    values = weight.detach().cpu().contiguous()
+    return xxhash.xxh3_128_digest(values.view(-1).view(torch.uint8).numpy().data)
 
 
 def weight_sample(model: Model) -> Float[Tensor, " value"]:
     """A few values of every weight: quick to take, and changed by loading or training any."""
     parameters = (weights.detach() for _, _, weights in anatomy.all_parameters(model))
-    firsts = [w[(0,) * (w.ndim - 1)].flatten()[:8].float() for w in parameters if w.numel()]
-    return torch.cat(firsts).cpu()
+    at_hand = (w for w in parameters if w.numel() and not w.is_meta and type(w) is Tensor)
+    device = anatomy.device_of(model)
+    firsts = [w[(0,) * (w.ndim - 1)].flatten()[:8].float().to(device) for w in at_hand]
+    return torch.cat([torch.empty(0, device=device), *firsts]).cpu()
 
 
 def stream_tolerance(model: Model) -> float:
     """How far apart, as a share of their length, rounding can put two vectors of the stream."""
-    return _stream_share(anatomy.unit_roundoff(anatomy.dtype_of(model)))
+    # bitsandbytes's 8 bits round activations too, in a way that depends on the batch.
+    in_8_bits = any(type(m).__name__ == "Linear8bitLt" for m in anatomy.all_modules(model))
+    return _stream_share(2**-7 if in_8_bits else anatomy.unit_roundoff(anatomy.dtype_of(model)))
 
 
 def _stream_share(roundoff: float) -> float:

@@ -1,55 +1,90 @@
 """Loading a model with its weights as they were trained, on any supported TransformerLens."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib.metadata import version
-from pathlib import Path
+import logging
+import os
+from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
+from torch import nn
 
 from transformer_lens_bigram.collector import seldom_collecting
-from transformer_lens_bigram.errors import InputError, first_line
-from transformer_lens_bigram.model.anatomy import (
-    Model,
-    is_masked,
-    unusable,
+from transformer_lens_bigram.errors import InputError, missing_extra
+from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.checkpoints import (
+    failing_as,
+    load_config,
+    load_tokenizer,
+    load_weights,
+    without_advice,
 )
 from transformer_lens_bigram.model.devices import default_device
-from transformer_lens_bigram.model.wrapping import to_lens
+from transformer_lens_bigram.model.tokens.special_tokens import own_length
+from transformer_lens_bigram.model.wrapping import suits_lens, to_lens
 from transformer_lens_bigram.storage.atomic import PathLike
 
-DTYPES = {name: getattr(torch, name) for name in ("float32", "float64", "bfloat16", "float16")}
+logger = logging.getLogger(__name__)
 
-_CANNOT_LOAD = "Cannot load {}. Give a hub name or a folder with safetensors weights"
+DTYPES = ("float32", "float64", "bfloat16", "float16", "int8", "int4")
 _ARGUMENTS: WeakKeyDictionary[Model, dict[str, Any]] = WeakKeyDictionary()
 
 
 @seldom_collecting()
 def load_model(
-    name: PathLike,
+    name: PathLike | nn.Module,
     *,
+    tokenizer: Any = None,
     revision: str | None = None,
     device: str | torch.device | None = None,
-    dtype: str | torch.dtype = "float32",
+    dtype: str | torch.dtype | None = None,
     trust_remote_code: bool = False,
 ) -> Model:
-    """Load a Hugging Face model by hub name or from a folder, with no weight processing.
+    """Load a Hugging Face text model with hook points, and with no weight processing.
 
-    The result is a TransformerBridge, or before TransformerLens 3.9 a HookedTransformer or a
-    HookedEncoder. It is refused unless its logits are Hugging Face's. It goes on a GPU if there is
-    one, unless `device` says otherwise.
+    The result is of TransformerLens's own class where that gives Hugging Face's logits. Any other
+    model runs its own code inside a general bridge, which has the main hook points.
+
+    Args:
+        name: A hub name, a folder, or a Hugging Face model in memory. That is neither copied nor
+            changed, so it takes no `device` or `dtype`. Of an encoder-decoder, the encoder is used.
+        tokenizer: The name or folder of its tokenizer, or the tokenizer itself, if the checkpoint
+            has none. False is for a model that reads only ids.
+        revision: A branch, tag or commit on the hub.
+        device: By default, a CUDA GPU if there is one. "auto" spreads the model over the GPUs, and
+            offloads what does not fit.
+        dtype: "float32" by default, or "float64", "bfloat16" or "float16". With bitsandbytes,
+            "int8" and "int4" quantise it. A quantised checkpoint is by default loaded as it is.
+        trust_remote_code: Whether to run Python code that the checkpoint ships.
     """
-    target, precision = _choose_device(device), DTYPES.get(str(dtype).removeprefix("torch."))
-    if precision is None:
-        raise InputError(f"dtype must be one of {', '.join(DTYPES)}, not {dtype!r}.")
     source = {"revision": revision, "trust_remote_code": trust_remote_code}
-    weights = load_weights(name, dtype=precision, **source)
-    tokenizer = load_tokenizer(name, **source)
-    with _failing_as(f"TransformerLens {version('transformer_lens')} cannot wrap {name}"):
-        model = to_lens(weights, tokenizer, str(name), target)
-    _ARGUMENTS[model] = source | {"name": name, "dtype": str(precision).removeprefix("torch.")}
+    if isinstance(name, nn.Module):
+        if device is not None or dtype is not None:
+            raise InputError(
+                "A model in memory is left as it is, so it takes no device or dtype. Move or "
+                "convert it first, with its own .to()."
+            )
+        return _in_memory(name, tokenizer, source)
+    if not isinstance(name, str | os.PathLike):
+        raise InputError(f"Give a hub name, a folder or a Hugging Face model, not {name!r:.80}.")
+
+    target = "auto" if device == "auto" else _choose_device(device)
+    precision = None if dtype is None else str(dtype).removeprefix("torch.")
+    if precision not in (None, *DTYPES):
+        raise InputError(f"dtype must be one of {', '.join(DTYPES)}, not {dtype!r}.")
+    config = load_config(name, **source)
+    options, cutting = _placement(config, target, precision), tokenizer_for(name, tokenizer, source)
+    if tokenizer:
+        _require_fitting(cutting, config, name)
+
+    def weights() -> Any:
+        return load_weights(name, source, **options)
+
+    model = _with_hook_points(
+        weights, cutting, str(name), None if "device_map" in options else target
+    )
+    _ARGUMENTS[model] = source | {"name": name, "tokenizer": tokenizer, "dtype": precision}
     return model
 
 
@@ -58,95 +93,95 @@ def arguments_of(model: Model) -> dict[str, Any] | None:
     return _ARGUMENTS.get(model)
 
 
-def load_tokenizer(name: PathLike, **source: Any) -> Any:
-    from transformers import AutoTokenizer
-
-    with _failing_as(f"Cannot load the tokenizer of {name}. Check the name, or its folder"):
-        tokenizer = AutoTokenizer.from_pretrained(_locate(name), **_safely(source))
-    # A folder with no tokenizer files yields one that holds only its special tokens.
-    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
-        raise InputError(f"{name} has no tokenizer. Put one there: tokenizer.save_pretrained().")
-    return tokenizer
-
-
-def load_config(name: PathLike, **source: Any) -> Any:
-    from transformers import AutoConfig
-
-    with _failing_as(_CANNOT_LOAD.format(name)):
-        config = AutoConfig.from_pretrained(_locate(name), **_safely(source))
-    if getattr(config, "quantization_config", None):
-        raise unusable(str(name), "is quantised")
-    return config
+def tokenizer_for(name: PathLike, tokenizer: Any, source: dict[str, Any]) -> Any:
+    """The model's tokenizer, or what `load_model`'s argument of that name stands for."""
+    if tokenizer is None:
+        return load_tokenizer(name, **source)
+    if isinstance(tokenizer, str | os.PathLike):  # the revision is the model's
+        return load_tokenizer(tokenizer, trust_remote_code=source["trust_remote_code"])
+    if tokenizer is not False and not hasattr(tokenizer, "convert_ids_to_tokens"):
+        raise InputError(
+            f"tokenizer must be a name, a folder or a tokenizer of transformers, not "
+            f"{type(tokenizer).__name__}."
+        )
+    return None if tokenizer is False else tokenizer
 
 
-def load_weights(name: PathLike, *, dtype: torch.dtype, **source: Any) -> Any:
-    """The Hugging Face model, from safetensors only: the other formats are pickles."""
+def _with_hook_points(weights: Callable[[], Any], tokenizer: Any, name: str, device: Any) -> Model:
+    """`weights` loads the model, and is called again if TransformerLens has altered it in vain."""
+    if suits_lens(loaded := weights()):
+        try:
+            return to_lens(loaded, tokenizer, name, device or loaded.device)
+        except (MemoryError, torch.OutOfMemoryError):
+            raise
+        except Exception:  # it refuses, or miscomputes, an architecture in many ways
+            logger.info("TransformerLens cannot wrap %s", name, exc_info=True)
+        del loaded
+        loaded = weights()
+    return _in_general_bridge(loaded.to(device) if device else loaded, tokenizer, name)
+
+
+def _in_general_bridge(weights: Any, tokenizer: Any, name: str) -> Model:
+    from transformer_lens_bigram.model.general.bridge import GeneralBridge
+
+    remedy = "Use a text model that is built like BERT, T5 or GPT-2"
+    with failing_as(f"Cannot run {name} on token ids", remedy), without_advice():
+        if weights.config.is_encoder_decoder:
+            weights = weights.get_encoder()
+        elif weights.get_output_embeddings() is None:
+            weights = weights.base_model  # without a classifier's head
+        return GeneralBridge(weights, tokenizer, name)
+
+
+def _in_memory(weights: Any, tokenizer: Any, source: dict[str, Any]) -> Model:
+    if hasattr(weights, "hook_dict") or not hasattr(weights, "get_input_embeddings"):
+        raise InputError(
+            f"{type(weights).__name__} is not a Hugging Face model. A TransformerLens model needs "
+            "no loading, so give it to the functions as it is."
+        )
+    name = weights.config.name_or_path
+    cutting = tokenizer_for(name, False if tokenizer is None and not name else tokenizer, source)
+    name = name or type(weights).__name__
+    if tokenizer:
+        _require_fitting(cutting, weights.config, name)
+    return _in_general_bridge(weights, cutting, name)
+
+
+def _require_fitting(tokenizer: Any, config: Any, name: PathLike) -> None:
+    """Another model's tokenizer would give plausible numbers."""
+    rows, tokens = config.get_text_config().vocab_size, own_length(tokenizer)
+    spare = rows // 10 + 128  # vocabularies are padded to round sizes
+    if tokenizer.vocab_size > rows or rows - tokens > spare:
+        raise InputError(
+            f"This tokenizer has {tokens:,} tokens, and {name} has embeddings for {rows:,}. Give "
+            "the tokenizer that it was trained with."
+        )
+
+
+def _placement(config: Any, device: Any, dtype: str | None) -> dict[str, Any]:
+    """The options of `from_pretrained`. A quantised model cannot be moved afterwards."""
     import transformers
 
-    masked = is_masked(load_config(name, **source))
-    with _failing_as(_CANNOT_LOAD.format(name)):
-        _require_safetensors(name, source.get("revision"))
-        loader = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
-        weights, report = loader.from_pretrained(
-            _locate(name),
-            dtype=dtype,
-            use_safetensors=True,
-            attn_implementation="eager",
-            output_loading_info=True,
-            **_safely(source),
-        )
-    if report["missing_keys"]:
-        raise InputError(
-            f"{name} lacks weights, such as {min(report['missing_keys'])}, which would be random. "
-            "Use a checkpoint that was saved with its language-model head."
-        )
-    weights.config.architectures = [type(weights).__name__]
-    return weights.eval()
-
-
-def _require_safetensors(name: PathLike, revision: str | None) -> None:
-    """Asked for ones that are absent, transformers has them made, or takes a pull request's."""
-    from transformers.utils import cached_file
-
-    try:
-        cached_file(_locate(name), "model.safetensors", revision=revision)
-    except OSError:
-        try:
-            cached_file(_locate(name), "model.safetensors.index.json", revision=revision)
-        except OSError as error:
-            raise InputError(
-                f"Found no safetensors weights for {name}, and other formats are pickles. Check "
-                "the connection, or load the model yourself and save it with save_pretrained()."
-            ) from error
+    quantised = getattr(config, "quantization_config", None)
+    if dtype not in ("int8", "int4"):
+        placing = {"device_map": device} if quantised or device == "auto" else {}
+        return placing | {"dtype": dtype or ("auto" if quantised else "float32")}
+    if quantised:
+        raise InputError("This checkpoint is quantised already. Leave out --dtype (dtype=).")
+    if find_spec("bitsandbytes") is None:
+        raise missing_extra("bitsandbytes", "quantised")
+    rest = torch.bfloat16 if torch.cuda.is_available() and str(device) != "cpu" else torch.float32
+    settings = transformers.BitsAndBytesConfig(
+        load_in_8bit=dtype == "int8",
+        load_in_4bit=dtype == "int4",
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_compute_dtype=rest,
+    )
+    return {"device_map": device, "dtype": rest, "quantization_config": settings}
 
 
 def _choose_device(device: str | torch.device | None) -> torch.device:
     if device is None:
         return torch.device(default_device())
-    with _failing_as(f"Cannot use the device {device}. Try cpu, or leave it out"):
+    with failing_as(f"Cannot use the device {device}", "Try cpu, or leave it out"):
         return torch.empty(0, device=device).device
-
-
-def _locate(name: PathLike) -> str:
-    path = Path(name).expanduser()
-    if path.is_file():
-        raise InputError(f"{name} is a file. Give the folder that holds the model.")
-    if not path.is_dir() and (path.is_absolute() or str(name).startswith(".")):
-        raise InputError(f"There is no folder {name}. Give a hub name or a model's folder.")
-    return str(path) if path.is_dir() else str(name)
-
-
-def _safely(source: dict[str, Any]) -> dict[str, Any]:
-    """Left unsaid, `trust_remote_code` makes transformers ask at the terminal."""
-    return {"trust_remote_code": False} | source
-
-
-@contextmanager
-def _failing_as(message: str) -> Iterator[None]:
-    """The libraries report an unusable name, file or device with exceptions of many classes."""
-    try:
-        yield
-    except (InputError, MemoryError, torch.OutOfMemoryError):
-        raise
-    except Exception as error:
-        raise InputError(f"{message} ({first_line(error)})") from error

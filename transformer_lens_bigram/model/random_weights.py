@@ -28,6 +28,8 @@ def random_weights(model: Model, seed: int = 0) -> Iterator[Model]:
     """
     with turn_with(model):
         anatomy.require_model(model)
+        if not anatomy.is_whole(model):
+            raise anatomy.not_whole(model, "Random weights need")
         require_seed(seed)
         parameters, name = anatomy.all_parameters(model), model.cfg.model_name
         trained = [parameter.data for _, _, parameter in parameters]

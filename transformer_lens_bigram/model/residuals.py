@@ -17,11 +17,11 @@ from transformer_lens_bigram.model.tokens.vocabulary import vocabulary_of
 def require_readable(model: Model) -> None:
     """Refuse a model that has no single stack of blocks, or no tokenizer."""
     anatomy.require_model(model)
-    config = getattr(anatomy.wrapped_model(model), "config", None)
-    if not hasattr(model, "blocks") or getattr(config, "is_encoder_decoder", False):
+    two_stacks = getattr(anatomy.hf_config(model), "is_encoder_decoder", False)
+    if not hasattr(model, "blocks") or (two_stacks and not anatomy.is_general(model)):
         raise InputError(
-            f"{anatomy.name_of(model)} is neither a masked nor a causal language model. "
-            "Probes need one like BERT or GPT-2."
+            f"{anatomy.name_of(model)} has no single stack of blocks. To read its encoder, load "
+            "it with transformer_lens_bigram.load_model(name)."
         )
     if model.tokenizer is None:
         raise InputError("This model has no tokenizer, and probes read words. Give it one.")
@@ -32,6 +32,8 @@ def special_tokens(model: Model, bos: bool) -> tuple[list[int], list[int]]:
     """What goes before and after a sentence."""
     special = vocabulary_of(model).special
     if not anatomy.is_causal(model):
+        if anatomy.is_general(model) and any(special.frame):
+            return special.frame
         before, after = special.id_for("cls"), special.id_for("sep")
         return [] if before is None else [before], [] if after is None else [after]
     if bos and not special.opening:
@@ -40,7 +42,7 @@ def special_tokens(model: Model, bos: bool) -> tuple[list[int], list[int]]:
 
 
 def stream_name(model: Model, layer: int) -> str:
-    if anatomy.is_bridge(model):
+    if anatomy.is_bridge(model) and not anatomy.is_general(model):
         return f"blocks.{layer - 1}.hook_out" if layer else "blocks.0.hook_in"
     if layer == 0:
         return anatomy.RESID_PRE.format(0)
@@ -57,4 +59,5 @@ def residual_streams(
     options = anatomy.padding_options(model, tokens, lengths)
     with stopping_after(model, stream_name(model, max(layers))):
         _, cache = model.run_with_cache(tokens, names_filter=names, **options)
-    return [cache[name] for name in names]
+    # Longformer and BigBird pad the rows further, and later blocks may be on other devices.
+    return [cache[name][:, : tokens.shape[1]].to(tokens.device) for name in names]

@@ -28,7 +28,8 @@ def require_faithful(model: Model, expected: Float[Tensor, "1 pos d_vocab"] | No
     Without those, a bridge is compared with itself as it runs the attention that it wraps.
     Either way, an attention mask that hides nothing must change nothing.
     """
-    if model in _FAITHFUL or (expected is None and not anatomy.is_bridge(model)):
+    rewritten = anatomy.is_bridge(model) and anatomy.hf_config(model) is not None
+    if model in _FAITHFUL or anatomy.is_general(model) or (expected is None and not rewritten):
         return
     tokens = trial_tokens(model.cfg.d_vocab, anatomy.device_of(model))[:, : model.cfg.n_ctx]
     with undisturbed(model), torch.no_grad():
@@ -61,7 +62,7 @@ def _require_close(model: Model, expected: Tensor, found: Tensor) -> None:
         raise InputError(
             f"TransformerLens {version('transformer_lens')} miscomputes {anatomy.name_of(model)} "
             f"in {precision}: its logits are not Hugging Face's. "
-            f"{'Load it in float32, or try' if halved else 'Try'} a later TransformerLens."
+            "Load it with transformer_lens_bigram.load_model(name)."
         )
 
 

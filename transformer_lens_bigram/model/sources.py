@@ -13,6 +13,7 @@ import torch
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model import anatomy, loading
 from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.checkpoints import load_config
 from transformer_lens_bigram.model.devices import own_device
 from transformer_lens_bigram.model.hooking import is_hooked
 from transformer_lens_bigram.model.identity import ModelIdentity, identify
@@ -26,10 +27,12 @@ class ModelSource:
     name: PathLike
     revision: str | None = None
     device: str | None = None
-    dtype: str = "float32"
+    dtype: str | None = None
     trust_remote_code: bool = False
+    tokenizer: PathLike | bool | None = None
 
     def whence(self) -> dict[str, Any]:
+        """The options that say which files to read."""
         return {"revision": self.revision, "trust_remote_code": self.trust_remote_code}
 
 
@@ -77,14 +80,14 @@ class Handle:
             if not self.expected.has_streams_of(slot.identity, exactly=True):
                 raise InputError(
                     f"A worker loaded {self.name}, and got other weights. If you edited the model, "
-                    "save it to a folder and give that. If it is on the hub, give its revision."
+                    "save it to a folder and give that; if it is on the hub, give its revision."
                 )
         return slot.model
 
     def tokenizer(self) -> Any:
         if self.slot or self.source is None:
             return self.open().tokenizer
-        return loading.load_tokenizer(self.source.name, **self.source.whence())
+        return loading.tokenizer_for(self.source.name, self.source.tokenizer, self.source.whence())
 
     def pinned(self) -> "Handle":
         """A handle by which other workers get exactly the weights that this one has."""
@@ -112,7 +115,7 @@ def handles(models: Loadables, *, remote: bool) -> Iterator[dict[str, Handle]]:
         raise InputError("Give each model once, or name them with a dictionary.")
     for handle in found[1:]:  # a typo must not wait for the models before it
         if handle.source:
-            loading.load_config(handle.source.name, **handle.source.whence())
+            load_config(handle.source.name, **handle.source.whence())
     try:
         yield dict(zip(names, found, strict=True))
     finally:

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,7 +14,17 @@ import torch
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrowed, replaced, without_autocast
+from transformer_lens_bigram.model.checkpoints import without_advice
 from transformer_lens_bigram.model.soundness import require_faithful, trial_tokens
+
+
+def suits_lens(weights: Any) -> bool:
+    """Whether TransformerLens's own class is worth trying. It knows few of the encoders."""
+    config = weights.config
+    if config.is_encoder_decoder or weights.get_output_embeddings() is None:
+        return False
+    known = config.model_type in ("bert", "roberta") or not anatomy.is_masked(config)
+    return known and anatomy.is_whole(weights)
 
 
 @torch.no_grad()
@@ -43,7 +52,7 @@ def to_bridge(weights: Any, tokenizer: Any) -> Model:
         determine_architecture_from_hf_config,
     )
 
-    with _without_advice(), _keeping(tokenizer):
+    with without_advice(), _keeping(tokenizer):
         bridge = build_bridge_from_module(
             weights,
             determine_architecture_from_hf_config(weights.config),
@@ -66,7 +75,7 @@ def to_hooked(weights: Any, cfg: Any, tokenizer: Any = None) -> Any:
     state = get_pretrained_state_dict(".", cfg, weights, dtype=cfg.dtype)
     if cfg.normalization_type and "blocks.0.ln1.w" in state:
         cfg.normalization_type = cfg.normalization_type.removesuffix("Pre")
-    with _without_advice(), _keeping(tokenizer):
+    with without_advice(), _keeping(tokenizer):
         model = HookedTransformer(cfg, tokenizer, move_to_device=False)
         model.load_state_dict(model.fill_missing_keys(state), strict=False)
     return model.eval()
@@ -117,14 +126,3 @@ def _keeping(tokenizer: Any) -> Iterator[None]:
     settings = getattr(tokenizer, "init_kwargs", {}) | {"add_bos_token": True}
     with replaced([] if tokenizer is None else [(tokenizer, "init_kwargs", settings)]):
         yield
-
-
-@contextmanager
-def _without_advice() -> Iterator[None]:
-    """TransformerLens logs advice on names and keys that concerns our call, not the user."""
-    before = logging.root.manager.disable
-    logging.disable(max(before, logging.WARNING))
-    try:
-        yield
-    finally:
-        logging.disable(before)

@@ -82,8 +82,8 @@ def line_blocks(
                 if number == 1 and "\0" in text[:4096]:
                     number += text.count("\n", 0, text.index("\0"))
                     raise InputError(
-                        f"{path}, line {number}: there is a zero byte, which text does not hold. "
-                        f"Remove it if it is a stray one. {_remedy(opening, option)}"
+                        f"{path}, line {number}: there is a zero byte, so this is damaged or is "
+                        f"not plain text. {_remedy(opening, option)}"
                     )
                 if len(text.partition("\n")[0]) > LONGEST_LINE:
                     raise too_long(f"{path}, line {number}")

@@ -145,8 +145,8 @@ def _row(line: str, columns: list[str], path: Path, number: int) -> Row:
     if len(row) != len(columns):
         raise InputError(
             f"{path}, line {number}: expected {len(columns)} columns with tabs between them, and "
-            f"found {len(row)}. Check that the file is whole, and that its tabs were kept. Columns "
-            "other than CoNLL-U's need a first line such as # global.columns = ID FORM HEAD DEPREL"
+            f"found {len(row)}. Check that the file is whole and has its tabs, or name other "
+            "columns in a first line such as # global.columns = ID FORM HEAD DEPREL"
         )
     if columns is not _COLUMNS:
         fields = dict(zip(columns, row, strict=True))

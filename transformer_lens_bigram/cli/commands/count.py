@@ -27,12 +27,12 @@ def register(commands: Any) -> None:
 
 def _count(args: argparse.Namespace) -> None:
     from transformer_lens_bigram.corpus.counts import FORMAT
-    from transformer_lens_bigram.model.loading import load_tokenizer
+    from transformer_lens_bigram.model.loading import tokenizer_for
     from transformer_lens_bigram.storage.tensors import require_replaceable
 
     require_replaceable(args.out, FORMAT)
     source = {"revision": args.revision, "trust_remote_code": args.trust_remote_code}
-    tokenizer = load_tokenizer(args.model, **source)
+    tokenizer = tokenizer_for(args.model, args.tokenizer, source)
     counts = corpus_options.counts(tokenizer, args, keep_tokens=not args.no_tokens)
     (replace(counts, token_files=()) if args.no_tokens else counts).save(args.out)
     print(counts)

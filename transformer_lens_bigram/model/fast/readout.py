@@ -82,4 +82,6 @@ def _last_points(model: Model) -> list[str]:
     last, after = model.cfg.n_layers - 1, stream_name(model, model.cfg.n_layers)
     if not anatomy.is_bridge(model):
         return [f"blocks.{last}.hook_resid_mid", after]
-    return [after] if anatomy.is_causal(model) else [f"blocks.{last}.ln1.hook_out", after]
+    if anatomy.is_causal(model) or anatomy.is_general(model):
+        return [after]
+    return [f"blocks.{last}.ln1.hook_out", after]

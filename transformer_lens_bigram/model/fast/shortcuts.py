@@ -69,10 +69,10 @@ def needless_modules(model: Model, silent_layers: Sequence[bool], depth: int) ->
         for block in unread:
             groups["blocks past the read-out"] += _parts(block, "ln1", "attn", "ln2", "mlp")
     for block, silent in zip(blocks, silent_layers, strict=False):
-        if has_hooks(block.attn):
+        if has_hooks(block.attn) or has_hooks(anatomy.attention_of(block)):
             continue
         if silent:
-            groups["silent attention"].append(block.attn)
+            groups["silent attention"].append(anatomy.attention_of(block))
             groups["its norm"] += [norm for norm in _parts(block, "ln1") if not has_hooks(norm)]
         else:
             groups["queries and keys"] += _parts(block.attn, "q", "k")
@@ -97,7 +97,7 @@ class FusedGelu(Shortcut):
         sample = torch.linspace(-5, 5, 101, device=anatomy.device_of(model))
         self.changes = [
             (module, name, partial(tanh_gelu, memory=memory))
-            for module in model.blocks.modules()
+            for module in anatomy.all_modules(model)
             for name, function in (module._modules | vars(module)).items()
             if name in ("act", "act_fn", "activation_fn") and _is_tanh_gelu(function, sample)
         ]
@@ -127,6 +127,7 @@ def quicker_arithmetic(model: Model, tokens: int) -> list[Shortcut]:
     chooser = kept_while_borrowed(model, "kernels", partial(KernelChooser, weights))
     gelu = FusedGelu(model, chooser.memory)
     found: list[Shortcut] = [gelu] if gelu.changes else []
-    if anatomy.device_of(model).type == "cpu" and anatomy.dtype_of(model) == torch.float32:
+    on_cpu = anatomy.device_of(model).type == "cpu"
+    if on_cpu and anatomy.dtype_of(model) == torch.float32 and anatomy.is_whole(model):
         found.append(ThroughKernel(chooser.for_job(tokens)))
     return found

@@ -11,7 +11,7 @@ from torch import nn
 from transformer_lens_bigram.errors import InputError, first_line
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
-from transformer_lens_bigram.model.loading import load_weights
+from transformer_lens_bigram.model.checkpoints import load_weights
 from transformer_lens_bigram.model.wrapping import to_bridge, to_hooked
 from transformer_lens_bigram.storage.atomic import PathLike
 
@@ -73,7 +73,7 @@ def _build_twin(model: Model, checkpoint: Any) -> Model:
         weights = copy.deepcopy(checkpoint).to("cpu", dtype)  # wrapping would alter the user's
     else:
         name, revision = (os.fspath(checkpoint), None) if checkpoint else _recorded_source(model)
-        weights = load_weights(name, revision=revision, dtype=dtype)
+        weights = load_weights(name, {"revision": revision}, dtype=dtype)
     if anatomy.is_bridge(model):
         return to_bridge(weights, model.tokenizer)
     cfg = copy.copy(model.cfg)

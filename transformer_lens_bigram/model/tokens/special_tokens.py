@@ -60,6 +60,13 @@ class SpecialTokens:
         return [token_id for token_id in (bos, eos) if token_id is not None][:1]
 
     @cached_property
+    def frame(self) -> tuple[list[int], list[int]]:
+        """What the tokenizer itself puts before and after a text."""
+        bare, whole = (self.tokenizer.encode("a", add_special_tokens=on) for on in (False, True))
+        start = whole.index(bare[0])
+        return whole[:start], whole[start + len(bare) :]
+
+    @cached_property
     def _finder(self) -> re.Pattern[str]:
         longest_first = sorted(self.ids, key=len, reverse=True)
         return re.compile("({})".format("|".join(map(re.escape, longest_first)) or "(?!)"))

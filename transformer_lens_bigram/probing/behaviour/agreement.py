@@ -53,6 +53,7 @@ def evaluate_agreement(
         progress: Whether to show progress bars.
     """
     require_readable(model)
+    anatomy.require_head(model)
     if not (probes is None or isinstance(probes, Probes)):
         raise InputError("probes must be trained probes. Open saved ones with load_probes.")
     if parser is not None and probes is None:

@@ -64,6 +64,7 @@ def score_sentences(
         progress: Whether to show progress bars.
     """
     residuals.require_readable(model)
+    anatomy.require_head(model)
     causal, frame = anatomy.is_causal(model), residuals.special_tokens(model, bool(bos))
     if masking not in MASKINGS:
         raise InputError(f"masking must be one of {', '.join(MASKINGS)}, not {masking!r}.")
@@ -74,10 +75,11 @@ def score_sentences(
     # Once each, so that two texts with the same tokens tie exactly.
     distinct = sorted(set(read), key=lambda text: (len(text.ids), text))
     most, device = text_tokens(model, logits=causal), anatomy.device_of(model)
+    padding = anatomy.most_padding(model, most // 16)
     batches = (
         _causal_batches(distinct, frame[0], most, device)
         if causal
-        else _masked_batches(distinct, frame, cast(int, mask), masking, most, device)
+        else _masked_batches(distinct, frame, cast(int, mask), masking, most, padding, device)
     )
     work = sum(len(text.ids) ** (1 if causal else 2) for text in distinct)
     scored = sum(len(text.ids) - (causal and not bos) for text in distinct)
@@ -190,6 +192,7 @@ def _masked_batches(
     mask: int,
     masking: str,
     most: int,
+    padding: int,
     device: torch.device,
 ) -> Iterator[_ScoredBatch]:
     """A row for each token of each text."""
@@ -198,7 +201,7 @@ def _masked_batches(
     owners = torch.repeat_interleave(sizes)
     hidden = torch.arange(len(owners)) - (sizes.cumsum(0) - sizes)[owners] + len(before)
     lengths = (sizes[owners] + len(before) + len(after)).tolist()
-    for run in runs_of(lengths, most, padding=most // 16):
+    for run in runs_of(lengths, most, padding):
         members = texts[owners[run.start] : owners[run.stop - 1] + 1]
         rows, target = owners[run] - owners[run.start], hidden[run, None]
         whole = _padded([*before, *text.ids, *after] for text in members)[rows]

@@ -53,7 +53,8 @@ class Extractor:
         """The states of the sentences' words in order, a batch at a time. Give short ones first."""
         most, on_cpu = text_tokens(self._model, logits=False), self._memory.device.type == "cpu"
         # Padding is worth as much as one more pass over the weights would cost.
-        runs = runs_of([len(one.ids) for one in sentences], most, 96 if on_cpu else most // 4)
+        padding = anatomy.most_padding(self._model, 96 if on_cpu else most // 4)
+        runs = runs_of([len(one.ids) for one in sentences], most, padding)
         return (self._engine(_batch_of(self._model, sentences[run], layers)) for run in runs)
 
     def _pooled(self, batch: _SentenceBatch) -> Float[Tensor, "layer word d_model"]:

@@ -200,7 +200,7 @@ def _numbered_table(lines: list[str], path: Path, sides: Sides) -> tuple[_Table,
     if len(fitting) != 1:
         raise InputError(
             f"{path}: cannot tell which is column {needed} of {quote(first[:80])}. Put tabs "
-            "between the columns. For one sentence a line, give odd and even as the columns."
+            "between the columns, or for one sentence a line, give odd and even as the columns."
         )
     delimiter = fitting[0]
     rows = list(table_rows(lines, delimiter, path))

@@ -10,7 +10,7 @@ import xxhash
 from loky import cpu_count
 
 from transformer_lens_bigram.collector import seldom_collecting
-from transformer_lens_bigram.corpus.text import TextReader, find_sources, report_markup
+from transformer_lens_bigram.corpus.reading.text import TextReader, find_sources, report_markup
 from transformer_lens_bigram.errors import InputError, require_count, require_seed, require_share
 from transformer_lens_bigram.jobs.cluster import Cluster, connected
 from transformer_lens_bigram.progress import progress_bar

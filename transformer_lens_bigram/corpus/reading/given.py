@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from transformer_lens_bigram.corpus.text import DATA_SET, TextReader
+from transformer_lens_bigram.corpus.reading.text import DATA_SET, TextReader
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model.tokens.vocabulary import UNSPACED
 from transformer_lens_bigram.model.tokens.words import CLOSERS

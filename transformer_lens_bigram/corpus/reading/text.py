@@ -9,8 +9,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from transformer_lens_bigram.corpus import wrapping
-from transformer_lens_bigram.corpus.markup import (
+from transformer_lens_bigram.corpus.reading import wrapping
+from transformer_lens_bigram.corpus.reading.markup import (
     MARKUPS,
     detect_markup,
     is_from_wikiextractor,

@@ -10,7 +10,7 @@ import xxhash
 from jaxtyping import Bool, Int
 
 from transformer_lens_bigram.corpus.encoding import LINE_END
-from transformer_lens_bigram.corpus.given import Ids, is_array
+from transformer_lens_bigram.corpus.reading.given import Ids, is_array
 from transformer_lens_bigram.errors import InputError
 
 _BLOCK = 2**20

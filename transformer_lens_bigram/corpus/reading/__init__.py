@@ -1,0 +1,1 @@
+"""Where a corpus comes from: files, their markup, strings, data sets and token ids."""
