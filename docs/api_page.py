@@ -36,7 +36,7 @@ PLUMBING = {
     "Intervention": {"checked", "depends_on_tokens", "for_tokens"},
     "ModelSource": {"whence"},
     "ParsedCorpus": {"fill"},
-    "ProbeEvaluation": {"estimates", "extent"},
+    "ProbeEvaluation": {"estimates"},
     "Probes": {"require_kind"},
     "Recipe": {"decay", "epochs", "rank_for", "steps"},
     "WordStates": {"near", "read", "summary"},

@@ -71,15 +71,15 @@ def test_the_permutation_test_agrees_with_scipy():
 
     wrong, right = [3, 5, 6, 7], [1, 2, 2, 3, 4, 4, 5, 6]
     exact = permutation_test((wrong, right), statistic, n_resamples=np.inf).pvalue
-    ours = p_value(curves(wrong + right), np.arange(12) < 4, np.zeros(12), clamp=False, seed=0)
+    ours = p_value(curves(wrong + right), np.arange(12) < 4, np.zeros(12), "literal", 0)
     assert ours == pytest.approx(exact, abs=0.015)
 
 
 def test_an_effect_of_the_condition_alone_vanishes_within_conditions():
     conditions, wrong = np.arange(60) // 30, np.arange(60) >= 48
     found = curves(2 + 4 * conditions)
-    assert p_value(found, wrong, np.zeros(60), clamp=False, seed=0) < 0.001
-    assert p_value(found, wrong, conditions, clamp=False, seed=0) == 1
+    assert p_value(found, wrong, np.zeros(60), "literal", 0) < 0.001
+    assert p_value(found, wrong, conditions, "literal", 0) == 1
 
 
 @pytest.mark.parametrize("right", [True, False])

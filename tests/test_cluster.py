@@ -20,7 +20,8 @@ import transformer_lens_bigram as tlb
 from tests import corpus_oracle, zoo
 from transformer_lens_bigram.bigram import table
 from transformer_lens_bigram.cli.main import main
-from transformer_lens_bigram.corpus import count_job, text
+from transformer_lens_bigram.corpus import count_job
+from transformer_lens_bigram.corpus.reading import text
 from transformer_lens_bigram.jobs.running import each
 from transformer_lens_bigram.treebank.parsing import job
 

@@ -25,8 +25,9 @@ import transformer_lens_bigram as tlb
 from tests.corpus_oracle import as_counter, encode, pair_counts, sample_lines
 from tests.test_faults import finishes
 from transformer_lens_bigram.cli.main import main
-from transformer_lens_bigram.corpus import count_job, text, wrapping
+from transformer_lens_bigram.corpus import count_job
 from transformer_lens_bigram.corpus.gathering import gather_counts
+from transformer_lens_bigram.corpus.reading import text, wrapping
 from transformer_lens_bigram.corpus.segmenting import load_segmenter
 from transformer_lens_bigram.model.tokens.words import WordForms
 

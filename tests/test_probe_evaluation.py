@@ -1,6 +1,7 @@
 """Trees, UUAS, the Expected Layer and its controls, against plain loops."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,9 +9,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import bootstrap, spearmanr
+from scipy.stats import bootstrap, spearmanr, ttest_1samp
 
 import transformer_lens_bigram as tlb
+from experiments.probing.estimators import simulated
+from experiments.probing.padded_trees import PaddedTrees, as_batched
 from tests import tree_oracle, zoo
 from transformer_lens_bigram.probing.analysis.arcs import gold_arcs
 from transformer_lens_bigram.probing.analysis.expected_layer import expected_layer
@@ -149,12 +152,71 @@ def test_the_single_layer_and_depth_probes(bert, treebanks):
         depth.parse(bert, test)
 
 
-@given(st.lists(st.integers(0, 20), min_size=2, max_size=25), st.booleans())
-def test_equation_3(counts, clamp):
+@given(
+    st.lists(st.integers(0, 20), min_size=2, max_size=25),
+    st.sampled_from(["monotone", "literal", "clamped"]),
+)
+def test_equation_3(counts, estimator):
     curve = np.array(counts) / 20
-    np.testing.assert_allclose(
-        expected_layer(curve, clamp=clamp), tree_oracle.expected_layer(curve, clamp), atol=1e-9
+    found = expected_layer(np.stack([curve, curve[::-1]]), estimator)
+    for own, value in zip((curve, curve[::-1]), found, strict=True):
+        fitted = tree_oracle.pooled_violators(own) if estimator == "monotone" else own
+        expected = tree_oracle.expected_layer(fitted, estimator == "clamped")
+        np.testing.assert_allclose(value, expected, atol=1e-6)
+        assert estimator == "literal" or not (value < 1 - 1e-9 or value > len(curve) - 1 + 1e-9)
+
+
+def test_a_dip_at_the_end_moves_the_default_estimate_little():
+    curve = [0.5, 0.52, 0.54, 0.56, 0.58, 0.6, *[0.6] * 6, 0.58]
+    assert expected_layer(curve, "literal") == pytest.approx(0.75)
+    assert expected_layer(curve) == pytest.approx(2.95, abs=0.01)  # 3 with no dip
+
+
+def test_a_gain_that_chance_could_give_has_no_expected_layer():
+    random = np.random.default_rng(0)
+    flat = [simulated(np.full(13, 0.5), 60, 1, random) for _ in range(20)]
+    default, literal = (
+        pd.concat(result.expected_layers_by("set", literal=on) for result in flat)
+        for on in (False, True)
     )
+    assert (default["expected_layer"].notna() == (default["gain_low"] > 0)).all()
+    assert default["expected_layer"].count() <= 2 < 6 <= literal["expected_layer"].count()
+    with pytest.raises(tlb.InputError, match="exclude each other"):
+        flat[0].expected_layers_by("set", literal=True, clamp=True)
+
+
+def test_the_interval_covers_the_seeds():
+    result = planted(lambda arcs: arcs["sentence"] * 0 + 2, seeds=3)
+    result.found[:] = np.arange(7) >= np.array([2, 3, 4])[:, None]  # every sentence is alike
+    whole = result.expected_layers(literal=True).iloc[0]
+    expected = ttest_1samp([2, 3, 4], 0).confidence_interval()
+    assert (whole["low"], whole["high"]) == pytest.approx(tuple(expected), abs=0.05)
+    assert result.expected_layers().iloc[0]["low"] == 1
+
+
+def test_a_local_structure_is_shown_as_the_inside_of_its_phrase():
+    result = planted(lambda arcs: arcs["length"] // 2 + 1)
+    for table in (result.expected_layers(), result.to_dataframe()):
+        names = dict(zip(table["structure"], table["structure_name"], strict=True))
+        assert (names["nsubj"], names["global"]) == ("inside nsubj", "global")
+    assert result.plot_expected_layers().axes[0].texts[-1].get_text() == "inside nsubj"
+
+
+def test_the_authors_trees_are_those_of_a_padded_batch(bert, probes, treebanks):
+    states, probe = tlb.word_states(bert, treebanks[2]), probes.probe(layer=2, seed=1)
+    kind = PaddedTrees(states.sentences, as_batched(states.sentences))
+    result, expected = replace(probes, kind=kind).evaluate(bert, states), []
+    for first in (0, 32):
+        batch = [own[:3].transpose(0, 1) for own in states[first : first + 32]]
+        padded = torch.nn.utils.rnn.pad_sequence(batch, batch_first=True)
+        for sentence, own in zip(states.sentences[first:], padded, strict=False):
+            squared = tree_oracle.distances(own.transpose(0, 1), probe.projection, probe.mixing)
+            edges = tree_oracle.kruskal(squared.numpy(), range(len(own) - 1))
+            arcs = [(word, head - 1) for word, head in enumerate(sentence.heads[:-1]) if head]
+            expected += [tuple(sorted(arc)) in edges for arc in arcs]
+    ordered = result.arcs.sort_values(["sentence", "dependent"]).index
+    assert result.found[ordered, 0, 2].tolist() == expected
+    assert not (result.found == probes.evaluate(bert, states).found).all()
 
 
 def planted(layer_of, sentences=400, seeds=2):
@@ -190,8 +252,8 @@ def test_expected_layers_come_from_the_uuas_table():
 
 
 def test_the_interval_is_a_bootstrap_over_sentences():
-    result = planted(lambda arcs: arcs["sentence"] % 5 + 1, sentences=100)
-    counts = result.found.reshape(100, 6, 2, 7).sum(1)
+    result = planted(lambda arcs: arcs["sentence"] % 5 + 1, sentences=100, seeds=1)
+    counts = result.found.reshape(100, 6, 1, 7).sum(1)
 
     def statistic(drawn):
         return np.mean([tree_oracle.expected_layer(curve) for curve in counts[drawn].sum(0)])
@@ -212,8 +274,8 @@ def test_no_gain_gives_no_expected_layer():
 
 
 def test_the_length_control_tells_long_arcs_from_global_ones():
-    by_length = planted(lambda arcs: arcs["length"] // 2 + 1)
-    by_kind = planted(lambda arcs: 1 + 2 * (arcs["structure"] == "global"))
+    by_length = planted(lambda arcs: arcs["length"] // 2 + 1, seeds=5)
+    by_kind = planted(lambda arcs: 1 + 2 * (arcs["structure"] == "global"), seeds=5)
     (found, matched), (_, real) = (
         r.global_lag().head(2).itertuples() for r in (by_length, by_kind)
     )
@@ -256,7 +318,7 @@ def test_a_group_with_no_local_arcs(bert, treebanks, probes):
 
 
 def test_the_curves_have_a_bootstrap_interval_over_sentences(bert, probes, treebanks):
-    result = probes.evaluate(bert, treebanks[2])
+    result = replace(probes, probes=probes.probes[: zoo.LAYERS + 1]).evaluate(bert, treebanks[2])
     row = result.curves().set_index(["structure", "layer"]).loc["global", 2]
     arcs = result.arcs.assign(
         found=result.found[:, :, 2].mean(1), chosen=result.arcs["structure"] == "global"

@@ -84,6 +84,16 @@ def loss(states, heads, projection, mixing, target="distance"):
     return total / len(states)
 
 
+def pooled_violators(curve):
+    """Isotonic regression, by pooling neighbours whose means fall."""
+    pools = []
+    for value in curve:
+        pools.append([value])
+        while len(pools) > 1 and np.mean(pools[-2]) > np.mean(pools[-1]):
+            pools[-2:] = [pools[-2] + pools[-1]]
+    return [np.mean(pool) for pool in pools for _ in pool]
+
+
 def expected_layer(curve, clamp=False):
     steps = [curve[layer] - curve[layer - 1] for layer in range(1, len(curve))]
     steps = [max(step, 0) for step in steps] if clamp else steps

@@ -51,6 +51,7 @@ from .model.random_weights import random_weights as random_weights
 from .model.sources import ModelSource as ModelSource
 from .probing.analysis.evaluation import LayerScores as LayerScores
 from .probing.analysis.evaluation import ProbeEvaluation as ProbeEvaluation
+from .probing.analysis.expected_layer import expected_layer as expected_layer
 from .probing.analysis.layouts import Layouts as Layouts
 from .probing.analysis.parses import Parses as Parses
 from .probing.behaviour.agreement import evaluate_agreement as evaluate_agreement

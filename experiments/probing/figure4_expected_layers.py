@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from matplotlib.figure import Figure
 
-from experiments.probing.results import Results, bars
+from experiments.probing.results import Results, bars, labels
 
 _COLOURS = {"global": "tab:red", "local": "tab:blue"}
 
@@ -23,7 +23,7 @@ def run(results: Results) -> None:
             ]
             rows, places = rows.sort_values("structure", key=_order), np.arange(len(rows))
             bars(axes, places, rows, color=[_COLOURS.get(s, "tab:blue") for s in rows["structure"]])
-            axes.set_xticks(places, rows["structure"])
+            axes.set_xticks(places, labels(rows["structure"]))
             axes.set_title(group if axes in grid[0] else "", fontsize="medium")
     figure.supylabel("Expected Layer")
     results.save("figure4_expected_layers", figure)

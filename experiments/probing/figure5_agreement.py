@@ -2,7 +2,7 @@
 
 from matplotlib.figure import Figure
 
-from experiments.probing.results import Results, bars
+from experiments.probing.results import Results, bars, labels
 
 
 def run(results: Results) -> None:
@@ -16,7 +16,7 @@ def run(results: Results) -> None:
             rows = table[chosen := table["items"] == outcome]
             label = f"{max(rows['sentences'], default=0)} {outcome}"
             bars(axes, places[chosen] + shift, rows, width=0.4, label=label)
-        axes.set_xticks(range(len(structures)), structures)
+        axes.set_xticks(range(len(structures)), labels(structures))
         axes.set_title(model, fontsize="medium")
         axes.legend(frameon=False, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.08))
     figure.supylabel("Expected Layer")

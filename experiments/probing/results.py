@@ -1,5 +1,6 @@
 """The tables that the models left, and the bars that two figures share."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,8 +28,12 @@ class Results:
         figure.savefig(self.folder / f"{name}.png", dpi=110)
 
 
+def labels(structures: Iterable[str]) -> list[str]:
+    return [name if name == "global" else f"inside\n{name}" for name in structures]
+
+
 def bars(axes: Axes, places: np.ndarray, rows: pd.DataFrame, **style: object) -> None:
-    """Thin lines are the interval over sentences, and thick ones the deviation over seeds."""
+    """Thin lines are the 95% intervals, and thick ones the deviation over seeds."""
     means, spread = rows["expected_layer"], rows["seed_std"]
     axes.bar(places, means, **style)
     axes.vlines(places, rows["low"], rows["high"], color="black", linewidth=0.8)

@@ -4,7 +4,6 @@ import shutil
 from pathlib import Path
 
 import transformer_lens_bigram as tlb
-from experiments.probing import variants
 
 _KEPT = {
     "probes": ["layers", "expected-layers", "by-length", "global-lag"],
@@ -30,12 +29,7 @@ def study(model: str, treebank: Path, seeds: list[int], pairs: int, work: Path, 
     ).values()
     items = tlb.agreement_pairs(pairs)  # in spaCy's labels, as the treebank is
     tlb.run_agreement(loaded, items, work / "agreement", probes=run.probes, progress=True)
-    keep(model, treebank, work, out)
-
-
-def keep(model: str, treebank: Path, work: Path, out: Path) -> None:
     out.mkdir(exist_ok=True)
-    tlb.save_csv(variants.of(model, treebank, work / "probes").round(4), out / "variants.csv")
     for step, names in _KEPT.items():
         for name in names:
             tlb.save_csv(tlb.load_csv(work / step / f"{name}.csv").round(4), out / f"{name}.csv")

@@ -41,6 +41,13 @@ def read(sources: list[str], args: argparse.Namespace) -> list["Sentence"]:
     )
 
 
+def add_estimator(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the Expected Layer, by default of a curve that never falls")
+    either = group.add_mutually_exclusive_group()
+    either.add_argument("--literal", action="store_true", help="count losses, as the paper does")
+    either.add_argument("--clamp", action="store_true", help="count no losses, as its code does")
+
+
 def add_cache(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--cache",

@@ -106,6 +106,16 @@ class Sentence:
 Sentences = Iterable[Sentence | str | Sequence[str]]
 
 
+def structure_name(structure: str) -> str:
+    """What a reader is shown. The structure "nsubj" holds no nsubj arc, but the arcs beneath one."""
+    return structure if structure in RESERVED else f"inside {structure}"
+
+
+def named_structure(structure: str) -> dict[str, str]:
+    """The two columns by which a table names a structure."""
+    return {"structure": structure, "structure_name": structure_name(structure)}
+
+
 @lru_cache(2**16)
 def _is_mark(word: str) -> bool:
     return bool(_PENN_MARK.fullmatch(word)) or all(unicodedata.category(c)[0] == "P" for c in word)

@@ -52,7 +52,7 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--no-bos", dest="bos", action="store_false", help="score with no BOS for a causal model"
     )
-    parser.add_argument("--clamp", action="store_true", help="Expected Layer: count no losses")
+    treebank_options.add_estimator(parser)
     parser.add_argument("--encoding", default="utf-8", help="such as cp932 (default: utf-8)")
     treebank_options.add_saved_probes(parser)
     options.add_overwrite(parser)
@@ -84,11 +84,11 @@ def _agreement(args: argparse.Namespace) -> None:
 
     probes = None if args.probes is None else tlb.load_probes(args.probes, kind=args.kind)
     pairs, model = _pairs(args, probes), options.load_model(args)
-    settings = options.given(args, ["parser", "masking", "bos", "clamp", "overwrite"])
+    settings = options.given(args, ["parser", "masking", "bos", "clamp", "literal", "overwrite"])
     settings["sources"] = {"sources": args.pairs, "generated": options.given(args, _GENERATING)}
     settings["probes"] = probes.for_model(model) if probes and args.other_weights else probes
     result = tlb.run_agreement(model, pairs, args.folder, progress=True, **settings)
-    tables = tables_of(result, clamp=args.clamp)
+    tables = tables_of(result, clamp=args.clamp, literal=args.literal)
     if probes and len(tables) == 1:
         logger.warning(
             "The Expected Layer needs cumulative probes of every layer, so none is given."

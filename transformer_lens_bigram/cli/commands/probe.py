@@ -10,7 +10,17 @@ from transformer_lens_bigram.cli import options, output, treebank_options
 from transformer_lens_bigram.cli.paths import Definition, Input, OutputFolder
 
 SPLITS = ("train", "dev", "test")
-_SETTINGS = ("recipe", "kind", "bos", "random_control", "clamp", "min_share", "cache", "cluster")
+_SETTINGS = (
+    "recipe",
+    "kind",
+    "bos",
+    "random_control",
+    "clamp",
+    "literal",
+    "min_share",
+    "cache",
+    "cluster",
+)
 
 
 def register(commands: Any) -> None:
@@ -51,7 +61,7 @@ def register(commands: Any) -> None:
         action="store_true",
         help="also probe random weights: twice the time and space",
     )
-    parser.add_argument("--clamp", action="store_true", help="Expected Layer: count no losses")
+    treebank_options.add_estimator(parser)
     parser.add_argument(
         "--min-share",
         type=options.share,
@@ -86,6 +96,6 @@ def _tables(run: "tlb.ProbeRun", args: argparse.Namespace) -> list[Any]:
 
     tables, result = [run.to_dataframe()], run.scores
     if isinstance(result, tlb.ProbeEvaluation) and result.has_expected_layers:
-        settings = options.given(args, ["clamp", "min_share"])
+        settings = options.given(args, ["clamp", "literal", "min_share"])
         tables += [most_frequent(result.expected_layers(**settings)), result.global_lag(**settings)]
     return tables

@@ -11,11 +11,19 @@ from jaxtyping import Bool
 
 from transformer_lens_bigram.errors import InputError, require_seed, require_share
 from transformer_lens_bigram.model.tokens.unknown import unknown_notes
-from transformer_lens_bigram.probing.analysis.expected_layer import ArcEstimates
+from transformer_lens_bigram.probing.analysis.estimates import ArcEstimates
+from transformer_lens_bigram.probing.analysis.expected_layer import estimator_for
 from transformer_lens_bigram.probing.probes.overlap import overlap_notes
 from transformer_lens_bigram.result import Result
 from transformer_lens_bigram.storage.atomic import PathLike
-from transformer_lens_bigram.treebank.sentence import GLOBAL, LOCAL, POOLED, WHOLE
+from transformer_lens_bigram.treebank.sentence import (
+    GLOBAL,
+    LOCAL,
+    POOLED,
+    WHOLE,
+    named_structure,
+    structure_name,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -130,13 +138,14 @@ class ProbeEvaluation(LayerScores):
             [self.found[places[cells.indices[cell]]].mean(0) for cell in sizes.index], -1
         )
         table = self.scores[["seed", "layer"]].merge(sizes.reset_index(), how="cross")
-        table.insert(4, "uuas", uuas.ravel())
+        table.insert(4, "structure_name", table["structure"].map(structure_name))
+        table.insert(5, "uuas", uuas.ravel())
         return table
 
     def curves(self, *, seed: int = 0) -> pd.DataFrame:
         """UUAS by layer for all, global and local arcs. `seed` is for its 95% interval."""
         require_seed(seed)
-        estimates = ArcEstimates(self.arcs, self.found, clamp=False, seed=seed)
+        estimates = ArcEstimates(self.arcs, self.found, seed)
         return pd.DataFrame(
             {"structure": structure, "layer": layer}
             | estimate.columns("uuas")
@@ -159,43 +168,53 @@ class ProbeEvaluation(LayerScores):
         *,
         min_share: float = MIN_SHARE,
         clamp: bool = False,
+        literal: bool = False,
         seed: int = 0,
         per_seed: bool = False,
     ) -> pd.DataFrame:
         """The mean layer at which each structure's UUAS rises, overall and in each frequent group.
 
-        It is a mean over the probes' seeds, with their standard deviation and a 95% bootstrap
-        interval over sentences. With little `gain` in UUAS it says little.
+        It is a mean over the probes' seeds, with their standard deviation and a 95% interval over
+        sentences and seeds. By default a curve that never falls is fitted to UUAS first, and there
+        is no estimate unless the interval of the `gain` in UUAS lies above 0.
 
         Args:
             min_share: The share of the test sentences that a group needs to be listed.
-            clamp: Whether a fall in UUAS from one layer to the next counts as 0.
+            clamp: Whether to count each fall in UUAS as 0 instead, as the authors' code does.
+            literal: Whether to use the paper's formula instead, in which falls count.
             seed: For the intervals.
             per_seed: Whether to give a row for each of the probes' seeds instead.
         """
-        estimates, rows = self.estimates(clamp, seed), []
+        estimates, rows = self.estimates(clamp, literal, seed), []
         for group, arcs in self._groups(min_share):
             for structure, cell in structures_of(arcs):
-                names, estimate = {"group": group, "structure": structure}, estimates.estimate(cell)
+                names = {"group": group} | named_structure(structure)
                 if per_seed:
-                    seeds = zip(self.scores["seed"].unique(), estimate.by_seed, strict=True)
+                    seeds = zip(
+                        self.scores["seed"].unique(),
+                        estimates.expected_layer(cell).by_seed,
+                        strict=True,
+                    )
                     rows += [{"seed": s} | names | {"expected_layer": value} for s, value in seeds]
                 else:
-                    rows.append(names | estimate.columns("expected_layer") | self.extent(cell))
+                    rows.append(names | estimates.summary(cell))
         return pd.DataFrame(rows)
 
     def expected_layers_by_length(
-        self, *, min_share: float = MIN_SHARE, clamp: bool = False, seed: int = 0
+        self,
+        *,
+        min_share: float = MIN_SHARE,
+        clamp: bool = False,
+        literal: bool = False,
+        seed: int = 0,
     ) -> pd.DataFrame:
         """The Expected Layer of all, global and local arcs, by how many words apart their ends are.
 
-        `min_share`, `clamp` and `seed` are as in `expected_layers`.
+        `min_share`, `clamp`, `literal` and `seed` are as in `expected_layers`.
         """
-        estimates = self.estimates(clamp, seed)
+        estimates = self.estimates(clamp, literal, seed)
         return pd.DataFrame(
-            {"group": group, "structure": structure, "length": length}
-            | estimates.estimate(cell).columns("expected_layer")
-            | self.extent(cell)
+            {"group": group, "structure": structure, "length": length} | estimates.summary(cell)
             for group, arcs in self._groups(min_share)
             for structure, kind in _kinds(arcs)
             for length, ends in _LENGTHS.items()
@@ -203,14 +222,19 @@ class ProbeEvaluation(LayerScores):
         )
 
     def global_lag(
-        self, *, min_share: float = MIN_SHARE, clamp: bool = False, seed: int = 0
+        self,
+        *,
+        min_share: float = MIN_SHARE,
+        clamp: bool = False,
+        literal: bool = False,
+        seed: int = 0,
     ) -> pd.DataFrame:
         """The global arcs' Expected Layer less the local arcs', with a paired interval.
 
         In the rows marked `matched`, arcs are weighted so that both kinds have the same lengths.
-        `min_share`, `clamp` and `seed` are as in `expected_layers`.
+        `min_share`, `clamp`, `literal` and `seed` are as in `expected_layers`.
         """
-        estimates, rows = self.estimates(clamp, seed), []
+        estimates, rows = self.estimates(clamp, literal, seed), []
         for group, arcs in self._groups(min_share):
             kinds = [arcs[(arcs["structure"] == GLOBAL) == wanted] for wanted in (True, False)]
             counts = [kind["length"].value_counts() for kind in kinds]
@@ -221,7 +245,7 @@ class ProbeEvaluation(LayerScores):
                 for kind, count in zip(kinds, counts, strict=True)
             ]
             for lengths, weights in (("as found", [None, None]), ("matched", matching)):
-                later, earlier = map(estimates.estimate, kinds, weights)
+                later, earlier = map(estimates.expected_layer, kinds, weights)
                 means = {GLOBAL: later.by_seed.mean(), LOCAL: earlier.by_seed.mean()}
                 rows.append(
                     {"group": group, "lengths": lengths} | means | (later - earlier).columns("lag")
@@ -242,7 +266,7 @@ class ProbeEvaluation(LayerScores):
             self.expected_layers_by_length(**options), self.model_name, path
         )
 
-    def estimates(self, clamp: bool, seed: int) -> ArcEstimates:
+    def estimates(self, clamp: bool, literal: bool, seed: int) -> ArcEstimates:
         """What computes the Expected Layer of any set of arcs, on shared resamples."""
         if not self.has_expected_layers:
             raise InputError(
@@ -250,7 +274,9 @@ class ProbeEvaluation(LayerScores):
                 "the default kind and layers."
             )
         require_seed(seed)
-        return ArcEstimates(self.arcs, self.found, clamp=clamp, seed=seed)
+        return ArcEstimates(
+            self.arcs, self.found, seed, estimator_for(clamp=clamp, literal=literal)
+        )
 
     def _groups(self, min_share: float) -> Iterator[tuple[str, pd.DataFrame]]:
         require_share("min_share", min_share)
@@ -259,15 +285,6 @@ class ProbeEvaluation(LayerScores):
         sizes = groups["sentence"].nunique().sort_values(ascending=False, kind="stable")
         for group in sizes.index[sizes / self.provenance["test"]["sentences"] >= min_share]:
             yield group, groups.get_group(group)
-
-    def extent(self, cell: pd.DataFrame) -> dict[str, Any]:
-        """What an Expected Layer rests on. With little gain in UUAS it says little."""
-        curve = self.found[cell.index].mean((0, 1))
-        return {
-            "gain": curve[-1] - curve[0],
-            "arcs": len(cell),
-            "sentences": cell["sentence"].nunique(),
-        }
 
 
 def _kinds(arcs: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:

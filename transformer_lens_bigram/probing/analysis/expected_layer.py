@@ -4,94 +4,57 @@
 2. Layer l gains S(l) - S(l - 1).
 3. The Expected Layer is the mean of l, weighted by those gains.
 
-Its interval comes from resampling the test sentences.
+A probe can do all that the one before it does, so a fall in S is noise. By default, S is therefore
+first replaced by the nearest curve that never falls.
 """
 
-from dataclasses import dataclass
+from typing import Literal, get_args
 
 import numpy as np
-import pandas as pd
-from jaxtyping import Bool, Float, Int
-from scipy import sparse
+from jaxtyping import Float
 
-from transformer_lens_bigram.bootstrap import Resamples, interval
+from transformer_lens_bigram.errors import InputError
 
-_RESAMPLES = 1000
-_FEWEST_SENTENCES = 10  # resampling fewer gives an interval that is far too narrow
+Estimator = Literal["monotone", "literal", "clamped"]
+
+
+def estimator_for(*, clamp: bool, literal: bool) -> Estimator:
+    if clamp and literal:
+        raise InputError("--clamp (clamp=) and --literal (literal=) exclude each other. Give one.")
+    return "clamped" if clamp else "literal" if literal else "monotone"
 
 
 def expected_layer(
-    scores: Float[np.ndarray, "*curve layer"], *, clamp: bool = False
+    scores: Float[np.ndarray, "*curve layer"], estimator: Estimator = "monotone"
 ) -> Float[np.ndarray, "*curve"]:
-    """The mean layer of the gains of a curve that starts at layer 0. NaN where it gains nothing."""
-    gains = np.diff(scores).clip(min=0) if clamp else np.diff(scores)
+    """The mean layer at which a curve rises, or NaN if it gains nothing.
+
+    Args:
+        scores: Any score by layer, from layer 0 on, or an array of such curves.
+        estimator: "monotone" first fits a curve that never falls. "literal" counts the falls, as
+            the paper does, and "clamped" counts each as 0, as the authors' code does.
+    """
+    if estimator not in get_args(Estimator):
+        raise InputError(f"estimator must be monotone, literal or clamped, not {estimator!r}.")
+    scores = np.asarray(scores, float)
+    gains = np.diff(isotonic(scores) if estimator == "monotone" else scores)
+    if estimator == "clamped":
+        gains = gains.clip(min=0)
     layers, total = np.arange(1, scores.shape[-1]), gains.sum(-1)
     return (gains * layers).sum(-1) / np.where(total > 1e-9, total, np.nan)
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """A value for each seed, and their mean on each resample of the sentences."""
+def isotonic(scores: Float[np.ndarray, "*curve layer"]) -> Float[np.ndarray, "*curve layer"]:
+    """The least-squares fit that never falls, of many curves at once.
 
-    by_seed: Float[np.ndarray, " seed"]
-    resampled: Float[np.ndarray, " resample"]
-
-    def __sub__(self, other: "Estimate") -> "Estimate":
-        return Estimate(self.by_seed - other.by_seed, self.resampled - other.resampled)
-
-    def columns(self, name: str) -> dict[str, float]:
-        """The mean over the seeds under this name, their deviation, and the 95% interval."""
-        low, high = interval(self.resampled)
-        spread = self.by_seed.std(ddof=1) if len(self.by_seed) > 1 else np.nan
-        return {name: self.by_seed.mean(), "seed_std": spread, "low": low, "high": high}
-
-
-class ArcEstimates:
-    """Estimates for any rows of the arcs. They share their resamples, so differences are paired."""
-
-    def __init__(
-        self,
-        arcs: pd.DataFrame,
-        found: Bool[np.ndarray, "arc seed layer"],
-        *,
-        clamp: bool,
-        seed: int,
-    ) -> None:
-        self._sentences = pd.Index(arcs["sentence"].unique())
-        self._found, self._clamp = found, clamp
-        self._resamples = Resamples(len(self._sentences), _RESAMPLES, seed)
-
-    def by_sentence(
-        self, arcs: pd.DataFrame, weights: pd.Series | None = None
-    ) -> tuple[Int[np.ndarray, " sentence"], Float[np.ndarray, "sentence seed layer"]]:
-        """The sentences of some rows of the arcs, and how many of each one's a probe finds."""
-        rows, (_, seeds, layers) = arcs.index.to_numpy(), self._found.shape
-        owners, sentences = pd.factorize(arcs["sentence"].to_numpy())
-        counted = np.ones(len(rows)) if weights is None else weights.to_numpy()
-        summing = sparse.csr_array(
-            (counted, (owners, np.arange(len(rows)))), shape=(len(sentences), len(rows))
-        )
-        counts = summing @ self._found[rows].reshape(len(rows), seeds * layers)
-        return sentences, counts.reshape(len(sentences), seeds, layers)
-
-    def _resampled(self, sentences: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """The sum of the sentences' counts in each resample."""
-        if len(sentences) < _FEWEST_SENTENCES:
-            return np.full((_RESAMPLES, *counts.shape[1:]), np.nan)
-        return self._resamples.sums(counts, self._sentences.get_indexer(sentences))
-
-    def uuas(self, arcs: pd.DataFrame) -> list[Estimate]:
-        """The share of some rows of the arcs that each layer's probe finds."""
-        sentences, counts = self.by_sentence(arcs)
-        sizes = arcs["sentence"].value_counts()[sentences].to_numpy(float)
-        found, total = (self._resampled(sentences, part) for part in (counts.mean(1), sizes))
-        shares = found / np.where(total > 0, total, np.nan)[:, None]
-        return list(map(Estimate, (counts.sum(0) / len(arcs)).T, shares.T))
-
-    def estimate(self, arcs: pd.DataFrame, weights: pd.Series | None = None) -> Estimate:
-        """The Expected Layer of some rows of the arcs, each of which counts once by default."""
-        # The number of arcs would divide every layer's count alike, and so cancels.
-        sentences, counts = self.by_sentence(arcs, weights)
-        whole = expected_layer(counts.sum(0), clamp=self._clamp)
-        curves = self._resampled(sentences, counts)
-        return Estimate(whole, expected_layer(curves, clamp=self._clamp).mean(1))
+    At layer l, it is the largest over i <= l of the smallest over j >= l of the mean of S(i..j).
+    """
+    sums = np.cumsum([np.zeros(scores.shape[:-1]), *np.moveaxis(scores, -1, 0)], axis=0)
+    count = scores.shape[-1]
+    fit = np.full((count, *scores.shape[:-1]), -np.inf)
+    for first in range(count):
+        smallest = np.full(scores.shape[:-1], np.inf)
+        for last in reversed(range(first, count)):
+            smallest = np.minimum(smallest, (sums[last + 1] - sums[first]) / (last + 1 - first))
+            fit[last] = np.maximum(fit[last], smallest)
+    return np.moveaxis(fit, 0, -1)

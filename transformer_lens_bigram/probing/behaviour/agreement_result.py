@@ -14,7 +14,7 @@ from transformer_lens_bigram.probing.analysis.evaluation import ProbeEvaluation,
 from transformer_lens_bigram.probing.behaviour.permutation import p_value
 from transformer_lens_bigram.result import Result
 from transformer_lens_bigram.storage.atomic import PathLike
-from transformer_lens_bigram.treebank.sentence import POOLED, Sentence
+from transformer_lens_bigram.treebank.sentence import POOLED, Sentence, named_structure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -58,40 +58,48 @@ class Agreement(Result):
         names = ["condition", "pairs", RIGHT, "ties", "accuracy", "low", "high"]
         return pd.DataFrame(rows, columns=names)
 
-    def expected_layers(self, *, clamp: bool = False, seed: int = 0) -> pd.DataFrame:
+    def expected_layers(
+        self, *, clamp: bool = False, literal: bool = False, seed: int = 0
+    ) -> pd.DataFrame:
         """Each structure's Expected Layer in the right items, and in the wrong ones if any.
 
-        `clamp` and `seed` are as in `ProbeEvaluation.expected_layers`.
+        `clamp`, `literal` and `seed` are as in `ProbeEvaluation.expected_layers`.
         """
-        probed = self._probed()
-        estimates = probed.estimates(clamp, seed)
+        estimates = self._probed().estimates(clamp, literal, seed)
         return pd.DataFrame(
-            {"structure": structure, "items": outcome}
-            | estimates.estimate(arcs).columns("expected_layer")
-            | probed.extent(arcs)
+            named_structure(structure) | {"items": outcome} | estimates.summary(arcs)
             for structure, _, sides in self._cells()
             for outcome, arcs in sides.items()
             if len(arcs)
         )
 
-    def differences(self, *, clamp: bool = False, seed: int = 0) -> pd.DataFrame:
+    def differences(
+        self, *, clamp: bool = False, literal: bool = False, seed: int = 0
+    ) -> pd.DataFrame:
         """The wrong items' Expected Layer less the right items', and its permutation tests.
 
-        `p` shuffles outcomes among all items, and `p_by_condition` within each condition. `clamp`
-        and `seed` are as in `expected_layers`.
+        `p` shuffles outcomes among all items, and `p_by_condition` within each condition. `clamp`,
+        `literal` and `seed` are as in `expected_layers`.
         """
         probed, rows = self._probed(), []
-        estimates = probed.estimates(clamp, seed)
+        estimates = probed.estimates(clamp, literal, seed)
         for structure, arcs, sides in self._cells():
             sentences, found = estimates.by_sentence(arcs)
             items = self.items.iloc[sentences]
             wrong, conditions = ~items[RIGHT].to_numpy(), pd.factorize(items["condition"])[0]
-            gap = estimates.estimate(sides[WRONG]) - estimates.estimate(sides[RIGHT])
+            gap = estimates.expected_layer(sides[WRONG]) - estimates.expected_layer(sides[RIGHT])
             strata = {"p": np.zeros_like(conditions), "p_by_condition": conditions}
+            tests = dict.fromkeys(strata, np.nan)
+            if not np.isnan(gap.by_seed).any():
+                tests = {
+                    name: p_value(found, wrong, own, estimates.estimator, seed)
+                    for name, own in strata.items()
+                }
             rows.append(
-                {"structure": structure, RIGHT: (~wrong).sum(), WRONG: wrong.sum()}
+                named_structure(structure)
+                | {RIGHT: (~wrong).sum(), WRONG: wrong.sum()}
                 | gap.columns("difference")
-                | {p: p_value(found, wrong, s, clamp=clamp, seed=seed) for p, s in strata.items()}
+                | tests
             )
         return pd.DataFrame(rows)
 

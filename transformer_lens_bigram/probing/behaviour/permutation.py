@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from transformer_lens_bigram.model.fast.slicing import slices_of
-from transformer_lens_bigram.probing.analysis.expected_layer import expected_layer
+from transformer_lens_bigram.probing.analysis.expected_layer import Estimator, expected_layer
 
 PERMUTATIONS = 9999
 _ROUNDING = 1e-9
@@ -14,8 +14,7 @@ def p_value(
     found: Float[np.ndarray, "item seed layer"],
     wrong: Bool[np.ndarray, " item"],
     strata: Int[np.ndarray, " item"],
-    *,
-    clamp: bool,
+    estimator: Estimator,
     seed: int,
 ) -> float:
     """Twice the smaller tail, when outcomes are shuffled within each stratum.
@@ -27,8 +26,8 @@ def p_value(
 
     def differences(chosen: Bool[np.ndarray, "shuffle item"]) -> Float[np.ndarray, " shuffle"]:
         theirs = (chosen.astype(flat.dtype) @ flat).reshape(-1, *whole.shape)
-        ours = expected_layer(whole - theirs, clamp=clamp)
-        return (expected_layer(theirs, clamp=clamp) - ours).mean(1)
+        ours = expected_layer(whole - theirs, estimator)
+        return (expected_layer(theirs, estimator) - ours).mean(1)
 
     if np.isnan(observed := differences(wrong[None])[0]):
         return np.nan

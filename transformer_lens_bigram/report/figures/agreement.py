@@ -16,6 +16,7 @@ from transformer_lens_bigram.report.figures.probing import (
     expected_layer_bars,
 )
 from transformer_lens_bigram.storage.atomic import PathLike
+from transformer_lens_bigram.treebank.sentence import structure_name
 
 _OUTCOMES = {"right": (-0.2, "tab:blue"), "wrong": (0.2, "tab:orange")}
 _ROLES = {"subject": "tab:red", "root": "tab:blue"}
@@ -31,7 +32,7 @@ def by_outcome(table: pd.DataFrame, model: str, path: PathLike | None) -> Figure
         places = np.array([structures.index(name) + shift for name in rows["structure"]])
         expected_layer_bars(axes, rows, places, [colour] * len(rows), width=0.4)
         keys.append(Patch(color=colour, label=f"{max(rows['sentences'], default=0):,} {outcome}"))
-    name_places(axes, structures)
+    name_places(axes, list(map(structure_name, structures)))
     axes.set_title(Path(model).name)
     figure.supylabel(EXPECTED_LAYER, fontsize="medium")
     figure.legend(handles=keys, frameon=False, loc="outside right upper")

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from transformer_lens_bigram.report.figures.drawing import Figure, finish, name_places
 from transformer_lens_bigram.storage.atomic import PathLike
-from transformer_lens_bigram.treebank.sentence import GLOBAL, LOCAL, POOLED, WHOLE
+from transformer_lens_bigram.treebank.sentence import GLOBAL, LOCAL, POOLED, WHOLE, structure_name
 
 _MOST_GROUPS, MOST_STRUCTURES = 6, 10  # the tables have the rest
 EXPECTED_LAYER = "Expected Layer and 95% interval (hollow: none)"
@@ -64,7 +64,12 @@ def expected_layer_bars(
     axes.vlines(places, rows["low"], rows["high"], color="black", linewidth=1)
     for place in places[rows["expected_layer"].isna()]:
         axes.text(
-            place, 0.02, "no gain", transform=axes.get_xaxis_transform(), rotation=90, ha="center"
+            place,
+            0.02,
+            "no clear gain",
+            transform=axes.get_xaxis_transform(),
+            rotation=90,
+            ha="center",
         )
 
 
@@ -73,7 +78,7 @@ def expected_layers(table: pd.DataFrame, model: str, path: PathLike | None) -> F
     for axes, shown in _panels(most_frequent(table), model, figure):
         colours = [_COLOURS.get(name, "lightsteelblue") for name in shown["structure"]]
         expected_layer_bars(axes, shown, np.arange(len(shown)), colours)
-        name_places(axes, list(shown["structure"]))
+        name_places(axes, list(map(structure_name, shown["structure"])))
     return finish(figure, path)
 
 

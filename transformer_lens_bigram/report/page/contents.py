@@ -9,10 +9,12 @@ from typing import Any
 import pandas as pd
 
 from transformer_lens_bigram.errors import InputError
+from transformer_lens_bigram.probing.analysis.expected_layer import estimator_for
 from transformer_lens_bigram.quoting import quote, visible
 from transformer_lens_bigram.report.runs import kinds
 from transformer_lens_bigram.report.tables import load_csv
 from transformer_lens_bigram.storage.folder import RunKind
+from transformer_lens_bigram.treebank.sentence import structure_name
 
 _SECTIONS = kinds.EVALUATIONS | {
     "heads": kinds.HEAD_MAP,
@@ -21,6 +23,11 @@ _SECTIONS = kinds.EVALUATIONS | {
     "sentences": kinds.SENTENCES,
 }
 _LAYOUTS = {"probing": "sample-layouts", "agreement": "layouts", "sentences": "sentences"}
+_ESTIMATORS = {
+    "monotone": "from a curve that never falls",
+    "literal": "losses are counted",
+    "clamped": "losses are not counted",
+}
 _TABLES = {
     "heads": ["heads"],
     "probing": ["curves", "random-curves", "expected-layers", "by-length", "global-lag"],
@@ -110,8 +117,11 @@ def _about(run: _Run) -> dict[str, Any]:
         facts["Test sentences"] = "{sentences:,}, and {skipped:,} skipped".format(**record["test"])
     if (share := record.get("test", record).get("unknown_share")) is not None:
         facts["Unknown words"] = f"{share:.1%}"
-    if record.get("clamp"):
-        facts["Expected Layer"] = "losses are not counted"
+    if "clamp" in record:
+        # Version 1 knew no other formula than the literal one.
+        literal = record.get("literal", not record["clamp"])
+        facts["Expected Layer"] = _ESTIMATORS[estimator_for(clamp=record["clamp"], literal=literal)]
+        facts["Intervals"] = "over sentences" + (" and seeds" if "literal" in record else "")
     return {
         "title": visible(f"{facts['Model']} ({run.place})"),
         "facts": {name: visible(fact) for name, fact in facts.items()},
@@ -122,6 +132,8 @@ def _about(run: _Run) -> dict[str, Any]:
 def _rows(table: pd.DataFrame | None) -> list[dict[str, Any]] | None:
     if table is None:
         return None
+    if "structure" in table:
+        table = table.assign(structure=table["structure"].map(structure_name))
     shown = table.assign(**{name: cells.map(_shown_cell) for name, cells in table.items()})
     return json.loads(shown.to_json(orient="records", double_precision=6))
 

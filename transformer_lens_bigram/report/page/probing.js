@@ -17,7 +17,7 @@ function ownCurves({ curves: rows, "random-curves": random }) {
   if (!("uuas" in rows[0])) return curveChart(curves, measure[0].toUpperCase() + measure.slice(1));
   const chain = wholeSentence(rows).map((row) => ({ x: row.layer, y: row.chain_uuas }));
   curves.push({ name: "linear chain, whole sentence", colour: "#888888", dashed: true, points: chain });
-  return [curveChart(curves, "UUAS"), note("Means over the seeds. Bands are 95% intervals over the test sentences.")];
+  return [curveChart(curves, "UUAS"), note("Means over the seeds. Bands are 95% intervals.")];
 }
 
 function expectedLayers({ "expected-layers": expected, "global-lag": lags, "by-length": lengths }) {
@@ -29,7 +29,7 @@ function expectedLayers({ "expected-layers": expected, "global-lag": lags, "by-l
     return [
       dots(own(expected).slice(0, MOST_STRUCTURES), (row) => `${row.structure} (${row.arcs} arcs)`),
       leftOut(own(expected).length - MOST_STRUCTURES),
-      note("Lines are 95% intervals over sentences, which leave out the variation between seeds. A hollow dot has none. Where the gain in UUAS is small, the Expected Layer says little."),
+      note("Lines are 95% intervals. A hollow dot has none. Where the gain in UUAS is small, the Expected Layer says little."),
       table(own(lags), {
         "Arc lengths": (row) => row.lengths,
         "Global less local": (row) => withInterval(row.lag, row.low, row.high, 2),

@@ -8,6 +8,7 @@ import pandas as pd
 
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
+from transformer_lens_bigram.probing.analysis.expected_layer import estimator_for
 from transformer_lens_bigram.probing.analysis.layouts import Layouts
 from transformer_lens_bigram.probing.behaviour.agreement import (
     evaluate_agreement,
@@ -36,6 +37,7 @@ def run_agreement(
     masking: str = "token",
     bos: bool = True,
     clamp: bool = False,
+    literal: bool = False,
     sources: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     progress: bool = False,
@@ -51,10 +53,12 @@ def run_agreement(
         masking: What a masked model does not see: the "token", or the rest "within-word" too.
         bos: Whether a causal model reads a beginning-of-sequence token first.
         clamp: Whether the saved Expected Layers count no losses.
+        literal: Whether Expected Layers count losses, as the paper's formula does.
         sources: Where the pairs came from, for the record.
         overwrite: Whether to replace results of another model, pairs, probes or hooks.
         progress: Whether to show progress bars.
     """
+    estimator_for(clamp=clamp, literal=literal)  # a clash fails before the work
     given = agreement_pairs(scheme=scheme_for(probes)) if pairs is None else as_pairs(pairs)
     scoring: dict[str, Any] = {"parser": parser, "masking": masking, "bos": bos}
     with nullcontext() if folder is None else AGREEMENT.claim(folder, overwrite) as out:
@@ -63,7 +67,7 @@ def run_agreement(
         result = evaluate_agreement(model, given, probes=probes, progress=progress, **scoring)
         if out:
             layouts = probes.layouts(model, result.examples()) if probes else None
-            save_agreement(out, result, layouts, clamp=clamp, **sources or {})
+            save_agreement(out, result, layouts, clamp=clamp, literal=literal, **sources or {})
     return result
 
 
@@ -78,18 +82,18 @@ def _identity_of(provenance: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def tables_of(result: Agreement, *, clamp: bool) -> dict[str, pd.DataFrame]:
+def tables_of(result: Agreement, **estimator: Any) -> dict[str, pd.DataFrame]:
     tables = {"accuracy": result.to_dataframe()}
     if result.probed and result.probed.has_expected_layers:
-        tables["by-outcome"] = result.expected_layers(clamp=clamp)
-        tables["differences"] = result.differences(clamp=clamp)
+        tables["by-outcome"] = result.expected_layers(**estimator)
+        tables["differences"] = result.differences(**estimator)
     return tables
 
 
 def save_agreement(
     out: RunFolder, result: Agreement, layouts: Layouts | None, **record: Any
 ) -> None:
-    tables = tables_of(result, clamp=record["clamp"])
+    tables = tables_of(result, clamp=record["clamp"], literal=record["literal"])
     items = result.items.set_axis(result.items.index + 1).rename_axis("item").reset_index()
     figures: dict[str, Any] = {}
     tables, name = tables | {"items": items}, result.provenance["model"]["name"]

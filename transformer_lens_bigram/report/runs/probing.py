@@ -16,6 +16,7 @@ from transformer_lens_bigram.probing.analysis.evaluation import (
     LayerScores,
     ProbeEvaluation,
 )
+from transformer_lens_bigram.probing.analysis.expected_layer import estimator_for
 from transformer_lens_bigram.probing.analysis.layouts import Layouts
 from transformer_lens_bigram.probing.probes.recipe import Recipe, resolve_recipe
 from transformer_lens_bigram.probing.probes.structural import Kind, resolve_kind
@@ -52,6 +53,7 @@ def run_probing(
     bos: bool = True,
     random_control: bool = False,
     clamp: bool = False,
+    literal: bool = False,
     min_share: float = MIN_SHARE,
     sources: Mapping[str, Sequence[str]] | None = None,
     cache: Cache = None,
@@ -73,6 +75,7 @@ def run_probing(
         bos: Whether a causal model reads a beginning-of-sequence token first.
         random_control: Whether to probe the same architecture with random weights too.
         clamp: Whether Expected Layers count no losses.
+        literal: Whether Expected Layers count losses, as the paper's formula does.
         min_share: The share of the test sentences that a group needs for Expected Layers.
         sources: The names of the files of "train", "dev" and "test", for the record.
         cache: The folder for word states, None for the usual one, or False to keep none.
@@ -80,6 +83,8 @@ def run_probing(
         progress: Whether to show progress bars.
     """
     require_share("min_share", min_share)
+    estimator_for(clamp=clamp, literal=literal)  # a clash fails before the work
+    reporting = {"clamp": clamp, "literal": literal, "min_share": min_share}
     treebanks = [as_sentences(split, with_trees=True) for split in (train, dev, test)]
     settings = settings_of(resolve_recipe(recipe), resolve_kind(kind), bos)
     identity = _identity_of(settings, list(map(treebank_hash, treebanks)))
@@ -103,7 +108,7 @@ def run_probing(
             found[model] = run
             # A run is saved before its control too, unless that would displace an earlier one.
             if run.control or not outs[model].before.get("controls"):
-                save_probing(outs[model], run, sources or {}, clamp=clamp, min_share=min_share)
+                save_probing(outs[model], run, sources or {}, **reporting)
     return found
 
 

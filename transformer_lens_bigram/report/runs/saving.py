@@ -18,7 +18,12 @@ from transformer_lens_bigram.storage.naming import folders_for
 
 
 def save_results(
-    result: Result, folder: PathLike, *, clamp: bool = False, overwrite: bool = False
+    result: Result,
+    folder: PathLike,
+    *,
+    clamp: bool = False,
+    literal: bool = False,
+    overwrite: bool = False,
 ) -> None:
     """Write a result's tables, figures and record, from which `write_report` can work.
 
@@ -26,11 +31,12 @@ def save_results(
         result: An evaluation, a head map, probes' scores or run, layouts, agreement, or a sweep.
         folder: Where to save it. A sweep's several models and corpora get a subfolder each.
         clamp: Whether Expected Layers count no losses.
+        literal: Whether Expected Layers count losses, as the paper's formula does.
         overwrite: Whether to replace results of another model, data or hooks.
     """
     if isinstance(result, ProbeSweep):
         for name, own in folders_for(folder, result).items():
-            save_results(result[name], own, clamp=clamp, overwrite=overwrite)
+            save_results(result[name], own, clamp=clamp, literal=literal, overwrite=overwrite)
     elif isinstance(result, EvaluationSweep):
         models, corpora = zip(*result, strict=True)
         for (model, corpus), found in result.items():
@@ -46,13 +52,13 @@ def save_results(
     elif isinstance(result, ProbeRun | LayerScores):
         run = result if isinstance(result, ProbeRun) else ProbeRun(result)
         with kinds.PROBING.claim(folder, overwrite) as out:
-            save_probing(out, run, {}, clamp=clamp, min_share=MIN_SHARE)
+            save_probing(out, run, {}, clamp=clamp, literal=literal, min_share=MIN_SHARE)
     elif isinstance(result, Layouts) and result.provenance:
         with kinds.SENTENCES.claim(folder, overwrite) as out:
             save_layouts(out, result)
     elif isinstance(result, Agreement):
         with kinds.AGREEMENT.claim(folder, overwrite) as out:
-            save_agreement(out, result, None, clamp=clamp)
+            save_agreement(out, result, None, clamp=clamp, literal=literal)
     else:
         raise InputError(
             f"A report has no place for {type(result).__name__}. Save its to_dataframe() with "
