@@ -34,11 +34,19 @@ NEEDS = {
     "docs/guides/parsing.md": "en_core_web_sm",
     "docs/results/probing-study.md": "en_core_web_sm",
 }
-NEED_PROBES = {"docs/guides/agreement.md", "docs/guides/reports.md"}
+NEED_PROBES = {f"docs/guides/{page}.md" for page in ("agreement", "questions", "reports")}
+NEED_PROBES |= {"docs/tutorials/own-question.md"}
 # The experiments are cut down to the stand-ins' size.
 SMALLER = {
     "experiments": ["--min-candidates=1"],
     "experiments.train_small": ["--steps=1", "--vocabulary=40", "--width=16"],
+    "experiments.probing.estimators": ["--trials=1"],
+    "experiments.probing.differences": [
+        "--seeds=1",
+        "--paper-seeds=1",
+        "--pairs=8",
+        "--models=gpt2",
+    ],
     "experiments.probing": ["--seeds=1", "--pairs=8", "--models=gpt2"],
 }
 # Starts the first job, and leaves the others in the queue. Its caller removes the script at once.
@@ -98,7 +106,8 @@ def run_command(words, stack):
         case ["tl-bigram", *arguments]:
             assert main(arguments) == 0, words
         case ["python", "-m", module, *arguments] if module in SMALLER:
-            program = importlib.import_module(module + ".__main__" * ("train" not in module))
+            is_package = hasattr(importlib.import_module(module), "__path__")
+            program = importlib.import_module(f"{module}.__main__" if is_package else module)
             program.main([*arguments, *SMALLER[module]])
         case ["dask", *_, "&"]:
             process = stack.enter_context(subprocess.Popen(words[:-1], start_new_session=True))

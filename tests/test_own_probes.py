@@ -16,7 +16,7 @@ from transformer_lens_bigram.probing.probes.recipe import RECIPES
 
 pytestmark = pytest.mark.one_lens
 
-EXAMPLE = Path(__file__).parent.parent / "hooks/word_class_probe.py"
+EXAMPLE = Path(__file__).parent.parent / "tests/word_class_probe.py"
 PLAIN = replace(RECIPES["paper"], name="plain", most_epochs=3, rate=0.01, schedule="linear")
 
 

@@ -56,7 +56,7 @@ def test_the_example_patterns(load, oracle, processed):
         "soft_gate": (fl * oracle.self_similarity(EVERY_TOKEN)[:, None], {}),
         "early_mlps": (fl, {"mlp": torch.tensor([1.0, 1, 0]).expand(zoo.TOKENS, -1)}),
     }
-    assert {path.stem for path in HOOKS.glob("*.py")} == {*expected, "word_class_probe"}
+    assert {path.stem for path in HOOKS.glob("*.py")} == {*expected, "polar_probe"}
     for name, (weights, options) in expected.items():
         actual = tlb.next_log_probs(model, EVERY_TOKEN, pattern=f"{HOOKS / name}.py:{name}")
         assert_close(actual, oracle.log_probs(EVERY_TOKEN, weights, **options))

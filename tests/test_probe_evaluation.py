@@ -76,7 +76,7 @@ def test_punctuation_is_not_scored(bert, probes):
         tlb.Sentence(["!"], [0]),
     )
     result = probes.evaluate(bert, [oops, cat, mark])
-    assert result.arcs["sentence"].tolist() == [1, 1]
+    assert result.arcs["sentence"].tolist() == [2, 2]
     assert result.to_dataframe()["uuas"].notna().all()
     assert [len(edges) for edges in probes.parse(bert, [oops, cat, mark]).edges] == [0, 2, 0]
     with pytest.raises(tlb.InputError, match="no arc"):

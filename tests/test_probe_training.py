@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 import transformer_lens_bigram as tlb
 from tests import tree_oracle, zoo
 from transformer_lens_bigram.model.fast.memory import MemoryPool
+from transformer_lens_bigram.probing.kinds.names import resolve_kind
 from transformer_lens_bigram.probing.probes import resuming
 from transformer_lens_bigram.probing.probes.batches import Examples, packed
 from transformer_lens_bigram.probing.probes.objective import Objective
 from transformer_lens_bigram.probing.probes.recipe import RECIPES
-from transformer_lens_bigram.probing.probes.structural import resolve_kind
 from transformer_lens_bigram.probing.probes.trainer import Trainer
 
 pytestmark = pytest.mark.one_lens

@@ -21,6 +21,7 @@ def every(decoder, counts, bert, probes, treebanks):
     tasks = {"tasks": ["next", "context", "phrases"], "min_candidates": 2, "patterns": "fl"}
     evaluations = tlb.sweep_evaluations(decoder, {"text": counts}, **tasks)
     runs = tlb.sweep_probes(bert, *few, kind="depth", layers=1)
+    narrow = tlb.train_probes(bert, *few[:2], layers=1, recipe=tlb.Recipe(rank=2))
     return [
         tlb.next_words(decoder, range(20)),
         tlb.phrase_words(decoder, ["the cat"]),
@@ -43,6 +44,9 @@ def every(decoder, counts, bert, probes, treebanks):
         *runs.values(),
         next(iter(runs.values())).scores,
         tlb.evaluate_agreement(bert, tlb.agreement_pairs(4)),
+        tlb.evaluate_transfer(bert, {"a": probes}, {"b": few[2]}),
+        tlb.evaluate_erasure(bert, narrow, few[1], tlb.agreement_pairs(4), draws=1),
+        tlb.word_surprisals(decoder, ["the cat"]),
     ]
 
 

@@ -1,6 +1,9 @@
 """Users' text in a form that shows all of it, and can steer nothing."""
 
 import json
+import re
+
+JSON_STRING = re.compile(r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"')
 
 
 def quote(text: str) -> str:
@@ -9,6 +12,11 @@ def quote(text: str) -> str:
     if quoted.isprintable():
         return quoted
     return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in quoted)
+
+
+def unquoted(text: str) -> str:
+    """The reverse of `quote`, for text that may not have been quoted."""
+    return json.loads(text) if JSON_STRING.fullmatch(text) else text
 
 
 def visible(text: str) -> str:

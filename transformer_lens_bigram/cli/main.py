@@ -10,10 +10,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from transformer_lens_bigram.cli.commands import (
-    agreement,
-    arcs,
-    cache,
+from transformer_lens_bigram.cli import output, report
+from transformer_lens_bigram.cli.bigram import (
     compare,
     context,
     count,
@@ -21,11 +19,19 @@ from transformer_lens_bigram.cli.commands import (
     fit,
     heads,
     next_words,
-    parse,
-    probe,
-    report,
 )
 from transformer_lens_bigram.cli.paths import check_outputs
+from transformer_lens_bigram.cli.probing import (
+    agreement,
+    arcs,
+    cache,
+    erase,
+    parse,
+    probe,
+    results,
+    surprisal,
+    transfer,
+)
 from transformer_lens_bigram.collector import seldom_collecting
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.quoting import visible
@@ -60,7 +66,8 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="subcommands", metavar="SUBCOMMAND", required=True)
     bigrams = (next_words, context, count, evaluate, fit, heads, compare)
-    for subcommands in (*bigrams, parse, probe, arcs, agreement, report, cache):
+    probing = (parse, probe, results, transfer, arcs, agreement, erase, surprisal)
+    for subcommands in (*bigrams, *probing, report, cache):
         subcommands.register(commands)
     return parser
 
@@ -78,6 +85,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         check_outputs(args)
+        output.form_of(args)
         args.run(args)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

@@ -5,36 +5,68 @@ import sys
 from typing import TYPE_CHECKING
 
 from transformer_lens_bigram.cli.paths import OutputFile
-from transformer_lens_bigram.storage.atomic import write_text
+from transformer_lens_bigram.errors import InputError
+from transformer_lens_bigram.storage.atomic import atomic_path, write_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def add_format(parser: argparse.ArgumentParser, default: str = "table") -> None:
-    parser.add_argument("--format", choices=["table", "csv", "json"], help=f"default: {default}")
+_FORMS = ["table", "csv", "json", "latex"]
+_ENDINGS = {"csv": "csv", "json": "json", "tex": "latex", "parquet": "parquet", "conllu": "conllu"}
 
 
-def add_output(parser: argparse.ArgumentParser) -> None:
-    add_format(parser, "table, or what the ending of --out says")
-    parser.add_argument("--out", type=_text_file, metavar="FILE", help="instead of standard output")
+def add_format(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", choices=_FORMS, help="default: table")
 
 
-def _text_file(name: str) -> OutputFile:
-    if name.lower().endswith((".parquet", ".xlsx", ".tsv", ".pdf", ".png", ".gz", ".safetensors")):
-        raise argparse.ArgumentTypeError("this writes text; end the name in .txt, .csv or .json")
-    return OutputFile(name)
+def add_output(parser: argparse.ArgumentParser, *more: str) -> None:
+    forms = [*_FORMS, "parquet", *more]
+
+    def out_file(name: str) -> OutputFile:
+        ending = name.lower().rpartition(".")[2]
+        if (
+            ending in ("xlsx", "tsv", "pdf", "png", "gz", "safetensors", "conllu")
+            and ending not in more
+        ):
+            raise argparse.ArgumentTypeError("end the name in .txt, .csv, .json, .tex or .parquet")
+        return OutputFile(name)
+
+    parser.add_argument("--format", choices=forms, help="default: table, or as --out's ending says")
+    parser.add_argument("--out", type=out_file, metavar="FILE", help="instead of standard output")
+
+
+def add_plot(parser: argparse.ArgumentParser) -> None:
+    def picture(name: str) -> OutputFile:
+        if not name.lower().endswith((".pdf", ".svg", ".png")):
+            raise argparse.ArgumentTypeError("end the name in .pdf, .svg or .png")
+        return OutputFile(name)
+
+    parser.add_argument("--plot", type=picture, metavar="FILE", help="draw to a PDF, SVG or PNG")
+
+
+def form_of(args: argparse.Namespace) -> str:
+    """Also called before any work, so that a form that needs a file is refused at once."""
+    out = getattr(args, "out", None)
+    form = getattr(args, "format", None) or _ENDINGS.get(
+        (out or "").lower().rpartition(".")[2], "table"
+    )
+    if form in ("parquet", "conllu") and out is None:
+        raise InputError(f"--format {form} needs a file. Name one with --out.")
+    return form
 
 
 def emit(frame: "pd.DataFrame", args: argparse.Namespace) -> None:
     from transformer_lens_bigram.report.tables import render, save_csv
 
-    ending = (args.out or "").lower().rpartition(".")[2]
-    form = args.format or (ending if ending in ("csv", "json") else "table")
+    form = form_of(args)
     if args.out is None:
         sys.stdout.write(render(frame, form))
     elif form == "csv":
         save_csv(frame, args.out)
+    elif form == "parquet":
+        with atomic_path(args.out) as scratch:
+            frame.rename(columns=str).to_parquet(scratch, index=False)
     else:
         write_text(render(frame, form), args.out)
 

@@ -29,9 +29,13 @@ class OutputFolder(str):
     """A folder to write into."""
 
 
+def _flat(value: Any) -> list[Any]:
+    return [one for part in value for one in _flat(part)] if isinstance(value, list) else [value]
+
+
 def _given(args: argparse.Namespace, kind: type) -> Iterator[Any]:
     for value in vars(args).values():
-        yield from (v for v in (value if isinstance(value, list) else [value]) if type(v) is kind)
+        yield from (one for one in _flat(value) if type(one) is kind)
 
 
 def check_outputs(args: argparse.Namespace) -> None:
@@ -44,7 +48,8 @@ def check_outputs(args: argparse.Namespace) -> None:
 
     for file in files:
         check_writable(file)
-    named = (d.rpartition(":")[0] if names_a_file(d) else d for d in _given(args, Definition))
+    definitions = (d.removeprefix("tags:") for d in _given(args, Definition))
+    named = (d.rpartition(":")[0] if names_a_file(d) else d for d in definitions)
     read_files = [name for name in [*named, *_given(args, Results)] if _is_file(name)]
     require_apart([*files, *folders], [*_given(args, Input), *read_files])
     saved = [absolute(folder) / name for folder in folders for name in EVERY_NAME]

@@ -41,6 +41,35 @@ def read(sources: list[str], args: argparse.Namespace) -> list["Sentence"]:
     )
 
 
+def add_segment(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--segment", type=Definition, help="cut texts into words: fugashi or FILE.py:FUNCTION"
+    )
+
+
+def add_scoring(parser: argparse.ArgumentParser, *, bos: bool = True) -> None:
+    parser.add_argument(
+        "--masking",
+        choices=["token", "within-word"],
+        default="token",
+        help="what a masked model does not see (default: token)",
+    )
+    if bos:
+        parser.add_argument(
+            "--no-bos", dest="bos", action="store_false", help="give a causal model no BOS token"
+        )
+
+
+def add_columns(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--columns",
+        nargs=2,
+        metavar=("GOOD", "BAD"),
+        help="where the files have the sentences: two names, two numbers from 1 if there is no "
+        "header, or odd and even for one sentence a line",
+    )
+
+
 def add_estimator(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the Expected Layer, by default of a curve that never falls")
     either = group.add_mutually_exclusive_group()

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model.identity import ModelIdentity
-from transformer_lens_bigram.probing.analysis.evaluation import LayerScores, ProbeEvaluation
+from transformer_lens_bigram.probing.analysis.evaluation import ProbeEvaluation
+from transformer_lens_bigram.probing.analysis.layer_scores import LayerScores
 from transformer_lens_bigram.probing.analysis.layouts import Layouts
 from transformer_lens_bigram.probing.probes.trained import Probes
 from transformer_lens_bigram.result import Result
@@ -35,12 +37,21 @@ class ProbeRun(Result):
     layouts: Layouts | None = None
     skipped: Sequence[str] = ()
 
+    @property
+    def per_arc(self) -> pd.DataFrame:
+        """That of the `scores`, for distance probes."""
+        if not isinstance(self.scores, ProbeEvaluation):
+            raise InputError("Only distance probes are scored by arc. Use the default kind.")
+        return self.scores.per_arc
+
     def to_dataframe(self) -> pd.DataFrame:
         """The scores by layer, as a mean over the seeds, beside any of random weights."""
         table = self.scores.by_layer()
         if self.control is None:
             return table
-        control = self.control.by_layer().drop(columns=["layer", "chain_uuas"], errors="ignore")
+        control = self.control.by_layer().drop(
+            columns=["layer", "chain_uuas", "majority_by_word"], errors="ignore"
+        )
         return table.join(control.add_prefix("random_"))
 
     def _shown(self) -> tuple[pd.DataFrame, list[str]]:

@@ -16,9 +16,10 @@ from transformer_lens_bigram.model.borrowing import borrowed
 from transformer_lens_bigram.model.random_weights import random_weights
 from transformer_lens_bigram.model.sources import Handle, Loadables, folders_of
 from transformer_lens_bigram.model.tokens.unknown import require_mostly_known
+from transformer_lens_bigram.probing.kinds.names import Kind, resolve_kind
+from transformer_lens_bigram.probing.kinds.structural import DistanceProbe
 from transformer_lens_bigram.probing.probes.recipe import Recipe, resolve_recipe
 from transformer_lens_bigram.probing.probes.resuming import require_same_run
-from transformer_lens_bigram.probing.probes.structural import DistanceProbe, Kind, resolve_kind
 from transformer_lens_bigram.probing.probes.training import (
     MOST_SEED,
     layers_read,
@@ -63,7 +64,7 @@ def sweep_probes(
         layers: The layers to probe. By default all, which the Expected Layer needs.
         seeds: Each gets a probe for every layer.
         recipe: "fast", "paper" or a `Recipe`.
-        kind: "cumulative", "single", "depth", a `ProbeKind`, or "file.py:Name" for one.
+        kind: The kind of probe, as in `train_probes`.
         bos: Whether a causal model reads a beginning-of-sequence token first.
         random_control: Whether to probe the same architecture with random weights too.
         cache: The folder for word states, None for the usual one, or False to keep none.
@@ -93,7 +94,8 @@ def probe_runs(
     replacing: Mapping[str, Contents] | None = None,
 ) -> Generator[tuple[str, ProbeRun], None, None]:
     """Each model's run as soon as it is done, and once more when its control is."""
-    treebanks, options = [as_sentences(split, with_trees=True) for split in splits], dict(options)
+    needs_trees, options = resolve_kind(options["kind"]).needs_trees, dict(options)
+    treebanks = [as_sentences(split, with_trees=needs_trees) for split in splits]
     seeds = require_whole_numbers("seeds", options.pop("seeds"), most=MOST_SEED)
     folder, controls = (
         options.pop("folder"),

@@ -8,33 +8,48 @@ from html import escape
 import pandas as pd
 from rich.cells import cell_len
 
-from transformer_lens_bigram.quoting import quote, visible
+from transformer_lens_bigram.quoting import JSON_STRING, quote, unquoted, visible
 from transformer_lens_bigram.storage.atomic import PathLike, absolute, write_text
 
 # These hold the users' text. Quoted, it is never a formula, a missing value or a control code.
-TOKEN_COLUMNS = ("query", "token", "other_token", "first", "second", "good", "bad")
+TOKEN_COLUMNS = ("query", "token", "other_token", "first", "second")
+# What pandas, R or a spreadsheet would read as a missing value.
+_MISSING = re.compile(r"-?NaN|-?nan|NA|N/A|n/a|<NA>|None|NULL|null|#[A-Z/0]+[!?]?( N/A)?|-?1\.#\w+")
+_LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {"[": "{[}", "]": "{]}", "*": "{*}"}
+_LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r'\texttt{"}'}
 _ROWS_SHOWN = 60
 # A column of nothing but such names would be read back as numbers or booleans.
 _NO_TEXT = re.compile(r"[\d.]+(e[-+]?\d+)? *|true|false|inf|infinity", re.IGNORECASE)
 
 
 def render(frame: pd.DataFrame, form: str) -> str:
-    """The frame as a "table", "csv" or "json". In the first two, a token is a JSON string."""
-    if form == "json":
-        return _json(frame)
+    """The frame as a "table", "csv", "json" or "latex"."""
+    if form in ("json", "latex"):
+        return _json(frame) if form == "json" else to_latex(frame)
     shown = _quoted(frame)
-    return shown.to_csv(index=False, lineterminator="\n") if form == "csv" else _aligned(shown)
+    if form != "csv":
+        return _aligned(shown)
+    for name in shown.select_dtypes(["bool", "boolean"]):
+        shown[name] = shown[name].map({True: "TRUE", False: "FALSE"})  # as R needs them
+    return shown.rename(columns=lambda name: _label(str(name))).to_csv(
+        index=False, lineterminator="\n"
+    )
 
 
 def _quoted(frame: pd.DataFrame) -> pd.DataFrame:
-    """A column that is named by a number is a rank, and holds tokens too."""
-    shown = frame.copy()
+    """Tokens become JSON strings. Words and sentences do only where they must."""
+    shown, of_sentences = frame.copy(), "sentence" in frame or "good" in frame
     for name, values in frame.items():
         if not pd.api.types.is_numeric_dtype(values):
             cells = values.dropna().unique()
-            tokens = name in TOKEN_COLUMNS or isinstance(name, int)
-            written = quote if tokens or all(map(_NO_TEXT.fullmatch, cells)) else _label
-            shown[name] = values.map({cell: written(cell) for cell in cells})
+            # A column that is named by a number is a rank, and holds tokens too.
+            tokens = not of_sentences and (name in TOKEN_COLUMNS or isinstance(name, int))
+            texts = [cell for cell in cells if isinstance(cell, str)]
+            written = quote if tokens or all(map(_NO_TEXT.fullmatch, texts)) else _label
+            shown[name] = values.map(
+                {cell: cell for cell in cells} | {t: written(t) for t in texts}
+            )
     return shown
 
 
@@ -59,22 +74,43 @@ def as_html(frame: pd.DataFrame, notes: Sequence[str]) -> str:
 
 
 def render_first(frames: list[pd.DataFrame], form: str | None) -> str:
-    """Every frame as a table for a reader, or only the first for a program."""
+    """Every frame for a reader, or only the first for a program."""
     if form in ("csv", "json"):
         return render(frames[0], form)
-    return "\n".join(render(frame, "table") for frame in frames)
+    return "\n".join(render(frame, form or "table") for frame in frames)
 
 
 def _label(text: str) -> str:
-    """A model's or a pattern's name is the user's text too, but is quoted only if it must be."""
-    harmless = text.isprintable() and text[:1] not in '=+-@" '
-    return text if harmless else quote(text)
+    """The text as it is, unless it could be read as a formula, a missing value or other text."""
+    is_formula = len(text) > 1 and text[0] in "=+-@"
+    is_unclear = not text.isprintable() or text != text.strip() or JSON_STRING.fullmatch(text)
+    return quote(text) if text and (is_formula or is_unclear or _MISSING.fullmatch(text)) else text
+
+
+def to_latex(frame: pd.DataFrame) -> str:
+    """A result's `frame` as a LaTeX table, for the package booktabs. Its text stays text."""
+
+    def cell(value: object) -> str:
+        if pd.isna(value):
+            return "--"
+        if isinstance(value, float):
+            return f"{value:.3f}".replace("-", "$-$")
+        return visible(str(value)).translate(str.maketrans(_LATEX))
+
+    aligns = "".join("r" if kind.kind in "fiu" else "l" for kind in frame.dtypes)
+    tokens = [] if "sentence" in frame else frame.columns.intersection(TOKEN_COLUMNS)
+    shown = frame.assign(**{name: frame[name].map(quote, na_action="ignore") for name in tokens})
+    rows = [frame.columns, *shown.itertuples(index=False)]
+    header, *body = (" & ".join(map(cell, row)) + r" \\" for row in rows)
+    lines = [rf"\begin{{tabular}}{{{aligns}}}", r"\toprule", header, r"\midrule", *body]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
 
 
 def save_csv(frame: pd.DataFrame, path: PathLike) -> None:
     """Write a result's `frame` to `path` so that no token reads as a formula or a missing value.
 
-    Tokens are written as JSON strings, and the file starts with a byte-order mark, for Excel.
+    Tokens are written as JSON strings, and so is any word or sentence that needs it. The file
+    starts with a byte-order mark, for Excel.
     """
     # Without the mark, Excel reads a CSV file in the system's legacy encoding.
     write_text("\ufeff" + render(frame, "csv"), path)
@@ -82,7 +118,8 @@ def save_csv(frame: pd.DataFrame, path: PathLike) -> None:
 
 def load_csv(path: PathLike) -> pd.DataFrame:
     """The data frame that `save_csv`, or a command, wrote to `path`, with its exact tokens."""
-    frame = pd.read_csv(absolute(path), keep_default_na=False, na_values=[""], low_memory=False)
+    options = {"keep_default_na": False, "na_values": [""], "float_precision": "round_trip"}
+    frame = pd.read_csv(absolute(path), low_memory=False, **options).rename(columns=unquoted)
     for name, values in frame.items():
         if not pd.api.types.is_numeric_dtype(values):
             frame[name] = values.map({cell: _unquoted(cell) for cell in values.dropna().unique()})
@@ -90,7 +127,7 @@ def load_csv(path: PathLike) -> pd.DataFrame:
 
 
 def _unquoted(cell: object) -> object:
-    return json.loads(cell) if isinstance(cell, str) and cell.startswith('"') else cell
+    return unquoted(cell) if isinstance(cell, str) else cell
 
 
 def _json(frame: pd.DataFrame) -> str:

@@ -19,7 +19,7 @@ from transformer_lens_bigram.treebank.universal import fetch_treebank, names_a_t
 
 logger = logging.getLogger(__name__)
 
-_ID, _FORM, _UPOS, _HEAD, _LABEL, _MISC = 0, 1, 3, 6, 7, 9
+_ID, _FORM, _UPOS, _FEATS, _HEAD, _LABEL, _MISC = 0, 1, 3, 5, 6, 7, 9
 _NUMBERING = re.compile(r"([0-9]{1,9})(?:([-.])([0-9]{1,9}))?")
 _HEAD_NUMBER = re.compile("-?[0-9]{1,9}")
 _SENTENCE_ID = re.compile(r"#\s*sent_id\s*=\s*(.+)")
@@ -88,7 +88,7 @@ def _read_file(path: Path, encoding: str, skip_invalid: bool) -> list[Sentence]:
         name = f"{path}, line {line}, sentence {number}"
         name += f" ({quote(identifier)})" if identifier else ""
         try:
-            sentences.append(_sentence(rows, name))
+            sentences.append(_sentence(rows, name, identifier))
         except InputError as error:
             invalid.append(f"{name}: {error}")
             if not skip_invalid:
@@ -163,7 +163,7 @@ def _row(line: str, columns: list[str], path: Path, number: int) -> Row:
     return row
 
 
-def _sentence(rows: list[Row], name: str) -> Sentence:
+def _sentence(rows: list[Row], name: str, sent_id: str) -> Sentence:
     words: list[Row] = []
     tokens: dict[int, tuple[Row, int]] = {}  # multiword tokens, by the place of their first word
     for row in rows:
@@ -180,8 +180,11 @@ def _sentence(rows: list[Row], name: str) -> Sentence:
             raise InputError(f"Word {row[_ID]} lacks its form, or a number as its head.")
         words.append(row)
     text, spans = _as_written(words, tokens)
-    forms, upos, labels = ([sys.intern(row[c]) for row in words] for c in (_FORM, _UPOS, _LABEL))
-    return Sentence(forms, [int(row[_HEAD]) for row in words], labels, upos, text, spans, name)
+    forms, upos, feats, labels = (
+        [sys.intern(row[column]) for row in words] for column in (_FORM, _UPOS, _FEATS, _LABEL)
+    )
+    heads = [int(row[_HEAD]) for row in words]
+    return Sentence(forms, heads, labels, upos, text, spans, name, feats, sent_id)
 
 
 def _as_written(words: list[Row], tokens: dict[int, tuple[Row, int]]) -> tuple[str, list[Span]]:
@@ -209,11 +212,12 @@ def write_treebank(sentences: Sentences, path: PathLike) -> None:
     """Write `sentences` that have trees to the CoNLL-U file `path`, with their spacing."""
     with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
         for number, sentence in enumerate(as_sentences(sentences, with_trees=True), start=1):
-            if re.search(r"[\t\n\r]", "".join([sentence.text, *sentence.words, *sentence.labels])):
+            cells = [*sentence.words, *sentence.labels, *sentence.upos, *sentence.feats]
+            if re.search(r"[\t\n\r]", "".join([sentence.text, sentence.sent_id, *cells])):
                 raise InputError(
                     f"{sentence} has a tab or a line break, which CoNLL-U cannot hold."
                 )
-            file.write(f"# sent_id = {number}\n# text = {sentence.text}\n")
+            file.write(f"# sent_id = {sentence.sent_id or number}\n# text = {sentence.text}\n")
             file.writelines("\t".join(row) + "\n" for row in _rows(sentence))
             file.write("\n")
 
@@ -225,6 +229,6 @@ def _rows(sentence: Sentence) -> Iterator[Row]:
         if len(places) > 1:
             yield [f"{places[0] + 1}-{places[-1] + 1}", sentence.text[start:end], *"_" * 7, misc]
         for place in places:
-            row = [str(place + 1), sentence.words[place], "_", sentence.upos[place], "_", "_"]
-            arc = [str(sentence.heads[place]), sentence.labels[place]]
+            row = [str(place + 1), sentence.words[place], "_", sentence.upos[place], "_"]
+            arc = [sentence.feats[place], str(sentence.heads[place]), sentence.labels[place]]
             yield [*row, *arc, "_", misc if len(places) == 1 else "_"]

@@ -41,6 +41,8 @@ class Sentence:
         text: What a model reads. By default, the words with a space between them.
         spans: Each word's start and end in `text`. Give both or neither.
         name: What messages call the sentence.
+        feats: Each word's morphological features, as CoNLL-U writes them: "Case=Nom|Number=Sing".
+        sent_id: The treebank's own name for the sentence.
     """
 
     words: Sequence[str]
@@ -50,6 +52,8 @@ class Sentence:
     text: str = ""
     spans: Sequence[Span] = ()
     name: str = ""
+    feats: Sequence[str] = ()
+    sent_id: str = ""
 
     def __post_init__(self) -> None:
         words = [] if isinstance(self.words, str) else list(self.words)
@@ -67,6 +71,7 @@ class Sentence:
             "heads": heads,
             "labels": list(self.labels) or ["_"] * len(words),
             "upos": list(self.upos) or ["_"] * len(words),
+            "feats": list(self.feats) or ["_"] * len(words),
             "spans": [(start, end) for start, end in spans],
         }
         for name, column in columns.items():
@@ -91,6 +96,11 @@ class Sentence:
             for word, tag in zip(self.words, self.upos, strict=True)
         ]
 
+    def feature(self, name: str) -> list[str | None]:
+        """Each word's value of the feature of this `name`, such as "Number", or None."""
+        pairs = (dict(pair.partition("=")[::2] for pair in own.split("|")) for own in self.feats)
+        return [own.get(name) for own in pairs]
+
     @property
     def group(self) -> str:
         """The labels of the root's dependents, punctuation aside, such as "dobj+nsubj"."""
@@ -107,7 +117,7 @@ Sentences = Iterable[Sentence | str | Sequence[str]]
 
 
 def structure_name(structure: str) -> str:
-    """What a reader is shown. The structure "nsubj" holds no nsubj arc, but the arcs beneath one."""
+    """What a reader is shown. The structure "nsubj" is the arcs beneath an nsubj arc."""
     return structure if structure in RESERVED else f"inside {structure}"
 
 
@@ -182,11 +192,18 @@ def as_sentences(items: Any, *, with_trees: bool = False) -> list[Sentence]:
     return sentences
 
 
+def unsegmented(text: str) -> InputError:
+    return InputError(
+        f"{quote(text[:60])} has no spaces. Give it as a list of words, or cut it with --segment "
+        "(tlb.segment)."
+    )
+
+
 def _cut(text: str) -> Sentence:
     """Words between spaces, with the marks at their ends set apart."""
     text = " ".join(unicodedata.normalize("NFC", text).split())
     if " " not in text and len(text) > 1 and UNSPACED.search(text):
-        raise InputError(f"{quote(text[:60])} has no spaces. Give it as a list of words.")
+        raise unsegmented(text)
     spans: list[Span] = []
     for chunk in re.finditer(r"\S+", text):
         marked: Any = _MARKS_AROUND.fullmatch(text, *chunk.span())

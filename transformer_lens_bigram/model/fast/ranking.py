@@ -1,7 +1,7 @@
 """From logits to log-probabilities, their top k and their gradient, in few passes."""
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from transformer_lens_bigram.errors import InputError
@@ -39,6 +39,20 @@ def log_probabilities(
 
     in_row_blocks(work, logits)
     require_finite(peaks)
+
+
+def log_mass(
+    logits: Float[Tensor, "token vocabulary"], among: Bool[Tensor, " vocabulary"]
+) -> Float[Tensor, " token"]:
+    """The log of the probability that each row gives to all the tokens `among`."""
+    mass = logits.new_empty(len(logits), dtype=score_dtype(logits.dtype))
+    left_out = torch.where(among, 0.0, -torch.inf).to(mass)
+
+    def work(rows: slice) -> None:
+        mass[rows] = (logits[rows] + left_out).logsumexp(-1) - logits[rows].to(mass).logsumexp(-1)
+
+    in_row_blocks(work, logits)
+    return mass
 
 
 def top_log_probabilities(

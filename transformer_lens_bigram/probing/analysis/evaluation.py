@@ -1,8 +1,7 @@
-"""The results of scoring probes on a treebank."""
+"""Which arcs distance probes found, and what follows from that."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,17 +9,17 @@ import pandas as pd
 from jaxtyping import Bool
 
 from transformer_lens_bigram.errors import InputError, require_seed, require_share
-from transformer_lens_bigram.model.tokens.unknown import unknown_notes
+from transformer_lens_bigram.probing.analysis.arc_sets import ArcLabel, SentenceLabel, sets_of
 from transformer_lens_bigram.probing.analysis.estimates import ArcEstimates
 from transformer_lens_bigram.probing.analysis.expected_layer import estimator_for
-from transformer_lens_bigram.probing.probes.overlap import overlap_notes
-from transformer_lens_bigram.result import Result
+from transformer_lens_bigram.probing.analysis.layer_scores import LayerScores
 from transformer_lens_bigram.storage.atomic import PathLike
 from transformer_lens_bigram.treebank.sentence import (
     GLOBAL,
     LOCAL,
     POOLED,
     WHOLE,
+    Sentence,
     named_structure,
     structure_name,
 )
@@ -33,94 +32,34 @@ _LENGTHS = {"1": (1, 1), "2": (2, 2), "3 to 4": (3, 4), "5 to 8": (5, 8), "9 or 
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LayerScores(Result):
-    """The scores of probes on test sentences.
-
-    Attributes:
-        scores: A row for each `seed` and `layer`, with a column for each measure.
-        skipped: Why a sentence was not scored, by its index.
-    """
-
-    scores: pd.DataFrame
-    skipped: dict[int, str]
-    provenance: dict[str, Any]
-
-    @property
-    def model_name(self) -> str:
-        """The name of the model that was probed."""
-        return self.provenance["model"]["name"]
-
-    @property
-    def measure(self) -> str:
-        """The name of the main score, which curves and figures show."""
-        return self.scores.columns[2]
-
-    @property
-    def unknown_share(self) -> float:
-        """The share of the test words that the tokenizer does not know."""
-        return self.provenance["test"]["unknown_share"]
-
-    @property
-    def overlap(self) -> dict[str, int | None]:
-        """How many test sentences are also in the "train" and in the "dev" set."""
-        return self.provenance["overlap"]
-
-    @property
-    def notes(self) -> list[str]:
-        """What a reader of the numbers must know."""
-        count = self.provenance["test"]["sentences"] + len(self.skipped)
-        unknown = unknown_notes(self.unknown_share, "the test words")
-        return overlap_notes(self.overlap, count) + unknown
-
-    def to_dataframe(self) -> pd.DataFrame:
-        """A copy of `scores`."""
-        return self.scores.copy()
-
-    def by_layer(self) -> pd.DataFrame:
-        """Each layer's scores, as means over the seeds."""
-        return self.scores.drop(columns="seed").groupby("layer", as_index=False).mean()
-
-    def curves(self, *, seed: int = 0) -> pd.DataFrame:
-        """The main score by layer, and its deviation over the probes' seeds. `seed` is unused."""
-        measure = self.measure
-        table = self.scores.groupby("layer")[measure].agg(["mean", "std"])
-        return table.set_axis([measure, "seed_std"], axis=1).reset_index()
-
-    def _shown(self) -> tuple[pd.DataFrame, list[str]]:
-        return self.by_layer(), self.notes
-
-    def plot(
-        self, path: PathLike | None = None, *, control: "LayerScores | None" = None
-    ) -> "Figure":
-        """Draw the main score by layer (Figure 3).
-
-        Args:
-            path: A .pdf, .svg or .png file to save the figure to.
-            control: The scores of random weights, to draw beside it.
-        """
-        from transformer_lens_bigram.report.figures import probing as probe_figures
-
-        curves = {Path(self.model_name).name: self.scores}
-        if control is not None:
-            curves["random weights"] = control.scores
-        return probe_figures.score_by_layer(curves, self.measure, path)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
 class ProbeEvaluation(LayerScores):
     """The scores of distance probes, with every gold arc and whether each probe's tree has it.
 
     Attributes:
-        arcs: Each arc's `sentence`, `dependent`, `head`, `length`, `group` and `structure`.
+        arcs: A row for each arc, with the columns of `per_arc` that no probe affects.
         found: Whether each was found, as `[arc, seed, layer]`.
+        sentences: The test sentences.
     """
 
     arcs: pd.DataFrame
     found: Bool[np.ndarray, "arc seed layer"]
+    sentences: Sequence[Sentence] = ()
+
+    @property
+    def per_arc(self) -> pd.DataFrame:
+        """A row for each arc, `seed` and `layer`, which says whether that probe `found` the arc.
+
+        `sentence`, `dependent` and `head` count from 1, as in CoNLL-U. `length` is in words other
+        than punctuation, `depth` is the dependent's below the root, and `content` says whether
+        both ends are content words.
+        """
+        probes = self.scores[["seed", "layer"]]
+        return self.arcs.merge(probes, how="cross").assign(found=self.found.ravel())
 
     def to_dataframe(self) -> pd.DataFrame:
         """UUAS by seed, layer, group and structure, beside that of a chain of adjacent words."""
-        arcs, is_local = self.arcs, self.arcs["structure"] != GLOBAL
+        arcs = self.arcs[["sentence", "length", "group", "structure"]]
+        is_local = arcs["structure"] != GLOBAL
         counted = pd.concat(
             [arcs.assign(structure=WHOLE), arcs[is_local].assign(structure=LOCAL), arcs]
         )
@@ -150,11 +89,51 @@ class ProbeEvaluation(LayerScores):
             {"structure": structure, "layer": layer}
             | estimate.columns("uuas")
             | {"chain_uuas": (arcs["length"] == 1).mean()}
-            for structure, arcs in _kinds(self.arcs)
+            for structure, arcs in kinds_of(self.arcs)
             for layer, estimate in zip(
                 self.scores["layer"].unique(), estimates.uuas(arcs), strict=True
             )
         )
+
+    def uuas_by(
+        self, by: ArcLabel | None = None, *, sentences: SentenceLabel | None = None, seed: int = 0
+    ) -> pd.DataFrame:
+        """UUAS by layer for each set of arcs, with its 95% interval and the linear chain's.
+
+        Args:
+            by: A column of `arcs`, such as "relation" or "content", or a function from one of its
+                rows to a label. Arcs whose label is None are left out.
+            sentences: A function from a `Sentence` to a label for all its arcs.
+            seed: For the intervals.
+        """
+        require_seed(seed)
+        estimates, layers = ArcEstimates(self.arcs, self.found, seed), self.scores["layer"].unique()
+        return pd.DataFrame(
+            names
+            | {"layer": layer}
+            | estimate.columns("uuas")
+            | {"chain_uuas": (arcs["length"] == 1).mean(), "arcs": len(arcs)}
+            for names, arcs in sets_of(self.arcs, self.sentences, by, sentences)
+            for layer, estimate in zip(layers, estimates.uuas(arcs), strict=True)
+        )
+
+    def expected_layers_by(
+        self,
+        by: ArcLabel | None = None,
+        *,
+        sentences: SentenceLabel | None = None,
+        clamp: bool = False,
+        literal: bool = False,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """The Expected Layer of each set of arcs.
+
+        `by` and `sentences` are as in `uuas_by`. `clamp`, `literal` and `seed` are as in
+        `expected_layers`.
+        """
+        estimates = self.estimates(clamp, literal, seed)
+        sets = sets_of(self.arcs, self.sentences, by, sentences)
+        return pd.DataFrame(names | estimates.summary(arcs) for names, arcs in sets)
 
     @property
     def has_expected_layers(self) -> bool:
@@ -216,7 +195,7 @@ class ProbeEvaluation(LayerScores):
         return pd.DataFrame(
             {"group": group, "structure": structure, "length": length} | estimates.summary(cell)
             for group, arcs in self._groups(min_share)
-            for structure, kind in _kinds(arcs)
+            for structure, kind in kinds_of(arcs)
             for length, ends in _LENGTHS.items()
             if len(cell := kind[kind["length"].between(*ends)])
         )
@@ -266,6 +245,12 @@ class ProbeEvaluation(LayerScores):
             self.expected_layers_by_length(**options), self.model_name, path
         )
 
+    def plot_sets(self, table: pd.DataFrame, path: PathLike | None = None) -> "Figure":
+        """Draw a `table` from `uuas_by` or `expected_layers_by`, and save that to any `path`."""
+        from transformer_lens_bigram.report.figures import probing as probe_figures
+
+        return probe_figures.by_set(table, self.model_name, path)
+
     def estimates(self, clamp: bool, literal: bool, seed: int) -> ArcEstimates:
         """What computes the Expected Layer of any set of arcs, on shared resamples."""
         if not self.has_expected_layers:
@@ -287,7 +272,7 @@ class ProbeEvaluation(LayerScores):
             yield group, groups.get_group(group)
 
 
-def _kinds(arcs: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+def kinds_of(arcs: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
     is_global = arcs["structure"] == GLOBAL
     kinds = [(WHOLE, arcs), (GLOBAL, arcs[is_global]), (LOCAL, arcs[~is_global])]
     return [(name, kind) for name, kind in kinds if len(kind)]
@@ -296,4 +281,4 @@ def _kinds(arcs: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
 def structures_of(arcs: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
     """All, global and local arcs, and then each local structure's, largest first."""
     local = arcs[arcs["structure"] != GLOBAL]
-    return [*_kinds(arcs), *sorted(local.groupby("structure"), key=lambda cell: -len(cell[1]))]
+    return [*kinds_of(arcs), *sorted(local.groupby("structure"), key=lambda cell: -len(cell[1]))]

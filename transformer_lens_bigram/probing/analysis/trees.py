@@ -26,8 +26,10 @@ def tree_distances(heads: Sequence[int]) -> Int[np.ndarray, "word word"]:
     return (sizes[:, None] + sizes - 2 * above @ above.T).astype(np.int16)
 
 
-def spanning_trees(distances: Float[np.ndarray, "tree word word"]) -> Int[np.ndarray, "tree word"]:
-    """Each word's parent in a minimum spanning tree that hangs from word 0, whose own is -1.
+def spanning_trees(
+    distances: Float[np.ndarray, "tree word word"], roots: Int[np.ndarray, " tree"] | int = 0
+) -> Int[np.ndarray, "tree word"]:
+    """Each word's parent in a minimum spanning tree that hangs from the root, whose own is -1.
 
     Prim's algorithm on all the trees at once. A zero is an edge, and a tie goes to the word
     that is earlier, or joined earlier.
@@ -35,7 +37,7 @@ def spanning_trees(distances: Float[np.ndarray, "tree word word"]) -> Int[np.nda
     count, size, _ = distances.shape
     trees, parents = np.arange(count), np.zeros((count, size), np.int64)
     nearest, outside = np.full((count, size), np.inf), np.ones((count, size), bool)
-    newest = np.zeros(count, np.int64)
+    newest = np.broadcast_to(roots, count)
     for _ in range(size - 1):
         outside[trees, newest], nearest[trees, newest] = False, np.inf
         offered = distances[trees, newest]
@@ -43,7 +45,7 @@ def spanning_trees(distances: Float[np.ndarray, "tree word word"]) -> Int[np.nda
         np.copyto(nearest, offered, where=closer)
         np.copyto(parents, newest[:, None], where=closer)
         newest = nearest.argmin(1)
-    parents[:, :1] = -1
+    parents[trees, roots] = -1
     return parents
 
 

@@ -4,22 +4,23 @@ import logging
 from collections.abc import Iterable
 from typing import Any, cast
 
-import pandas as pd
 import xxhash
 
+from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.hooking import hook_names, hooks_record
 from transformer_lens_bigram.model.identity import identify
-from transformer_lens_bigram.model.residuals import require_readable
 from transformer_lens_bigram.model.tokens.unknown import require_mostly_known
 from transformer_lens_bigram.probing.analysis.evaluation import ProbeEvaluation
 from transformer_lens_bigram.probing.behaviour.agreement_items import agreement_pairs
-from transformer_lens_bigram.probing.behaviour.agreement_result import RIGHT, Agreement
-from transformer_lens_bigram.probing.behaviour.sentence_scores import score_sentences, unknown_share
-from transformer_lens_bigram.probing.probes.structural import DistanceProbe
+from transformer_lens_bigram.probing.behaviour.agreement_result import Agreement
+from transformer_lens_bigram.probing.behaviour.pair_scores import SCORES, scored_items
+from transformer_lens_bigram.probing.behaviour.sentence_scores import unknown_share
+from transformer_lens_bigram.probing.behaviour.token_scores import TokenScorer
+from transformer_lens_bigram.probing.kinds.structural import DistanceProbe
 from transformer_lens_bigram.probing.probes.trained import Probes
 from transformer_lens_bigram.storage.atomic import PathLike
 from transformer_lens_bigram.treebank.pairs.reading import MinimalPair, as_pairs
@@ -39,6 +40,8 @@ def evaluate_agreement(
     parser: PathLike | None = None,
     masking: str = "token",
     bos: bool = True,
+    score: str = "sum",
+    unigrams: BigramCounts | None = None,
     progress: bool = False,
 ) -> Agreement:
     """Test whether the model scores each grammatical sentence above its ungrammatical twin.
@@ -50,10 +53,18 @@ def evaluate_agreement(
         parser: A spaCy model, to make the trees of pairs that have none.
         masking: What a masked model does not see: the "token", or the rest "within-word" too.
         bos: Whether a causal model reads a beginning-of-sequence token first.
+        score: What decides a pair: the "sum" of its tokens' log-probabilities, their "mean", or
+            "slor", which is that mean less the mean of their log-probabilities as unigrams.
+        unigrams: A corpus's counts, which "slor" needs.
         progress: Whether to show progress bars.
     """
-    require_readable(model)
-    anatomy.require_head(model)
+    scorer = TokenScorer(model, masking=masking, bos=bos)
+    if score not in SCORES:
+        raise InputError(f"score must be one of {', '.join(SCORES)}, not {score!r}.")
+    if unigrams is not None:
+        unigrams.require_model(model)
+    elif score == "slor":
+        raise InputError("SLOR needs a corpus's counts. Give them with --unigrams (unigrams=).")
     if not (probes is None or isinstance(probes, Probes)):
         raise InputError("probes must be trained probes. Open saved ones with load_probes.")
     if parser is not None and probes is None:
@@ -68,13 +79,9 @@ def evaluate_agreement(
         probed = cast(
             ProbeEvaluation, probes.evaluate(model, trees, cache=False, progress=progress)
         )
-    scores = score_sentences(model, texts, masking=masking, bos=bos, progress=progress)
-    good, bad = scores.view(-1, 2).T.numpy()
-    items = pd.DataFrame(
-        [(pair.condition, pair.good, pair.bad) for pair in given],
-        columns=["condition", "good", "bad"],
-    ).assign(good_score=good, bad_score=bad, **{RIGHT: good > bad})
-    made = provenance(model, given, probes, parser, masking, bos) | {"unknown_share": unknown}
+    items = scored_items(scorer, given, score, unigrams, progress)
+    made = provenance(model, given, probes, parser, masking, bos, score, unigrams)
+    made["unknown_share"] = unknown
     return Agreement(items, trees, probed, made)
 
 
@@ -85,14 +92,23 @@ def provenance(
     parser: PathLike | None,
     masking: str,
     bos: bool,
+    score: str,
+    unigrams: BigramCounts | None,
 ) -> dict[str, Any]:
+    scoring: dict[str, Any] = (
+        {"bos": bool(bos)} if anatomy.is_causal(model) else {"masking": masking}
+    )
+    if score != "sum":
+        scoring["score"] = score
+    if unigrams is not None:
+        scoring["unigrams"] = unigrams.digest
     texts = repr([(pair.condition, pair.good, pair.bad) for pair in pairs])
     return hooks_record(hook_names(model)) | {
         "model": identify(model).record(),
         "pairs": {"count": len(pairs), "hash": xxhash.xxh3_128_hexdigest(texts.encode())},
         "trees": probes
         and [parser and str(parser), treebank_hash(p.tree for p in pairs if p.tree)],
-        "scoring": {"bos": bool(bos)} if anatomy.is_causal(model) else {"masking": masking},
+        "scoring": scoring,
         "probes": probes and probes.settings | {"seeds": probes.seeds, "layers": probes.layers},
     }
 

@@ -11,15 +11,17 @@ from scipy.stats import binomtest
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model.tokens.unknown import unknown_notes
 from transformer_lens_bigram.probing.analysis.evaluation import ProbeEvaluation, structures_of
+from transformer_lens_bigram.probing.behaviour.pair_scores import RIGHT, SCORES, is_right
 from transformer_lens_bigram.probing.behaviour.permutation import p_value
 from transformer_lens_bigram.result import Result
 from transformer_lens_bigram.storage.atomic import PathLike
+from transformer_lens_bigram.treebank.pairs.columns import column_name
 from transformer_lens_bigram.treebank.sentence import POOLED, Sentence, named_structure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-RIGHT, WRONG = "right", "wrong"
+WRONG = "wrong"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,6 +30,8 @@ class Agreement(Result):
 
     Attributes:
         items: Each pair's `condition`, texts, `good_score`, `bad_score` and whether it is `right`.
+            Then come both sentences' `tokens`, `mean` and any `slor`, which of their `lengths` is
+            the greater, and the other columns of the pairs' files.
         trees: With probes, the trees of the good sentences.
         probed: With probes, their `ProbeEvaluation` on those trees.
     """
@@ -45,18 +49,28 @@ class Agreement(Result):
     def _shown(self) -> tuple[pd.DataFrame, list[str]]:
         return self.to_dataframe(), self.notes
 
-    def to_dataframe(self) -> pd.DataFrame:
-        """Accuracy over all pairs and by condition, with Wilson's 95% interval. A tie is wrong."""
-        conditions = list(self.items.groupby("condition"))
-        conditions = conditions if len(conditions) > 1 else []
+    def to_dataframe(self, by: str = "condition") -> pd.DataFrame:
+        """Accuracy over all pairs and `by` any column of `items`, with Wilson's 95% interval.
+
+        A tie is wrong. Beside it are the mean numbers of tokens, and the accuracy by each score.
+        """
+        if (
+            column := {column_name(name): name for name in self.items}.get(column_name(by))
+        ) is None:
+            raise InputError(f"by must be one of {', '.join(self.items)}, not {by!r}.")
+        groups = list(self.items.groupby(column, dropna=False))
+        chosen = SCORES[self.provenance["scoring"].get("score", "sum")]
         rows = []
-        for condition, items in [(POOLED, self.items), *conditions]:
+        for value, items in [(POOLED, self.items), *(groups if len(groups) > 1 else ())]:
             right, count = int(items[RIGHT].sum()), len(items)
             low, high = binomtest(right, count).proportion_ci(method="wilson")
-            ties = (items["good_score"] == items["bad_score"]).sum()
-            rows.append((condition or "none", count, right, ties, right / count, low, high))
-        names = ["condition", "pairs", RIGHT, "ties", "accuracy", "low", "high"]
-        return pd.DataFrame(rows, columns=names)
+            ties = (items[f"good_{chosen}"] == items[f"bad_{chosen}"]).sum()
+            row = {column: "none" if pd.isna(value) or value == "" else str(value), "pairs": count}
+            row |= {RIGHT: right, "ties": ties, "accuracy": right / count, "low": low, "high": high}
+            row |= items.filter(["good_tokens", "bad_tokens"]).mean().to_dict()
+            scores = (score for score, ending in SCORES.items() if f"good_{ending}" in items)
+            rows.append(row | {f"by_{score}": is_right(items, score).mean() for score in scores})
+        return pd.DataFrame(rows)
 
     def expected_layers(
         self, *, clamp: bool = False, literal: bool = False, seed: int = 0
@@ -85,7 +99,7 @@ class Agreement(Result):
         estimates = probed.estimates(clamp, literal, seed)
         for structure, arcs, sides in self._cells():
             sentences, found = estimates.by_sentence(arcs)
-            items = self.items.iloc[sentences]
+            items = self.items.iloc[sentences - 1]
             wrong, conditions = ~items[RIGHT].to_numpy(), pd.factorize(items["condition"])[0]
             gap = estimates.expected_layer(sides[WRONG]) - estimates.expected_layer(sides[RIGHT])
             strata = {"p": np.zeros_like(conditions), "p_by_condition": conditions}
@@ -136,5 +150,5 @@ class Agreement(Result):
 
     def _cells(self) -> Iterator[tuple[str, pd.DataFrame, dict[str, pd.DataFrame]]]:
         for structure, arcs in structures_of(self._probed().arcs):
-            right = self.items[RIGHT].to_numpy()[arcs["sentence"]]
+            right = self.items[RIGHT].to_numpy()[arcs["sentence"] - 1]
             yield structure, arcs, {RIGHT: arcs[right], WRONG: arcs[~right]}

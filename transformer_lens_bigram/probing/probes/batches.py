@@ -10,7 +10,7 @@ from torch import Tensor
 
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model.fast.memory import MemoryPool
-from transformer_lens_bigram.probing.probes.kind import ProbeKind
+from transformer_lens_bigram.probing.kinds.kind import ProbeKind
 from transformer_lens_bigram.probing.states.word_states import WordStates
 
 _SHORTEST_ROW = 32

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model.fast.memory import MemoryPool
+from transformer_lens_bigram.probing.kinds.by_word import Rows, WordKind
+from transformer_lens_bigram.probing.kinds.kind import Parameters, ProbeKind
+from transformer_lens_bigram.probing.kinds.structural import DistanceProbe, squared_distances
 from transformer_lens_bigram.probing.probes.batches import PackedSentences
-from transformer_lens_bigram.probing.probes.kind import Parameters, ProbeKind
-from transformer_lens_bigram.probing.probes.structural import DistanceProbe, squared_distances
 
 Points = Float[Tensor, "probe row place rank"]
 
@@ -71,18 +72,24 @@ class Objective:
 
 
 class _ByAutograd:
-    """Any kind's own loss, a sentence at a time."""
+    """Any kind's own loss: a sentence at a time, unless the kind takes whole rows."""
 
     @torch.enable_grad()
     def __init__(
         self, kind: ProbeKind, batch: PackedSentences, points: Points, parameters: Parameters
     ) -> None:
-        self._points, self._places = points, batch.places
-        self._sentences = [points[:, row, words].requires_grad_() for row, words in batch.places]
+        self._points = points
         self._parameters = {name: p.detach().requires_grad_() for name, p in parameters.items()}
+        if isinstance(kind, WordKind) and type(kind).loss is WordKind.loss:
+            rows = Rows.of(batch.places, batch.targets, points)
+            self._places, self._leaves = [], [whole := points.detach().requires_grad_()]
+            self._values = rows.mean(kind.word_losses(whole, rows, self._parameters))
+            return
+        self._places = batch.places
+        self._leaves = [points[:, row, words].requires_grad_() for row, words in batch.places]
         losses = [
             kind.loss(own, targets.to(points.device), self._parameters)
-            for own, targets in zip(self._sentences, batch.targets, strict=True)
+            for own, targets in zip(self._leaves, batch.targets, strict=True)
         ]
         if stray := [loss for loss in losses if getattr(loss, "shape", None) != points.shape[:1]]:
             shape = list(getattr(stray[0], "shape", ()))
@@ -96,12 +103,12 @@ class _ByAutograd:
         return self._values.detach()
 
     def gradients(self) -> tuple[Points, Parameters]:
-        leaves, each = [*self._sentences, *self._parameters.values()], torch.ones_like(self._values)
+        leaves, each = [*self._leaves, *self._parameters.values()], torch.ones_like(self._values)
         found = torch.autograd.grad(self._values, leaves, each, materialize_grads=True)
-        slopes = torch.zeros_like(self._points)
+        slopes = torch.zeros_like(self._points) if self._places else found[0]
         for (row, words), gradient in zip(self._places, found, strict=False):
             slopes[:, row, words] = gradient
-        return slopes, dict(zip(self._parameters, found[len(self._places) :], strict=True))
+        return slopes, dict(zip(self._parameters, found[len(self._leaves) :], strict=True))
 
 
 class _ByHand:

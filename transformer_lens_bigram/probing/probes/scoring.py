@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Bool, Float
 
 from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.probing.probes.kind import ProbeKind
+from transformer_lens_bigram.probing.kinds.kind import ProbeKind
 from transformer_lens_bigram.probing.probes.probe import Probe, project
 from transformer_lens_bigram.probing.states.word_states import WordStates
 
@@ -25,7 +25,7 @@ class Scored:
 
     def by_arc(self, arcs: pd.DataFrame) -> Bool[np.ndarray, "arc probe"]:
         """Whether distance probes found each row of the gold arcs."""
-        turn = pd.Index(self.order).get_indexer(arcs["sentence"])
+        turn = pd.Index(self.order).get_indexer(arcs["sentence"] - 1)
         found = np.empty(self.items["uuas"].T.shape, bool)
         found[np.lexsort((arcs["dependent"], turn))] = self.items["uuas"].T
         return found

@@ -1,9 +1,10 @@
 """Trained probes: using, saving and loading them."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -18,30 +19,31 @@ from transformer_lens_bigram.model.identity import ModelIdentity, identify
 from transformer_lens_bigram.model.residuals import require_readable
 from transformer_lens_bigram.model.tokens.unknown import require_mostly_known
 from transformer_lens_bigram.probing.analysis.arcs import gold_arcs
-from transformer_lens_bigram.probing.analysis.evaluation import LayerScores, ProbeEvaluation
+from transformer_lens_bigram.probing.analysis.evaluation import ProbeEvaluation
+from transformer_lens_bigram.probing.analysis.layer_scores import LayerScores
 from transformer_lens_bigram.probing.analysis.layouts import Layouts, laid_out
 from transformer_lens_bigram.probing.analysis.parses import Edge, Parses
 from transformer_lens_bigram.probing.analysis.trees import predicted_trees
-from transformer_lens_bigram.probing.probes.kind import ProbeKind
+from transformer_lens_bigram.probing.kinds.kind import ProbeKind, knowing
+from transformer_lens_bigram.probing.kinds.labelled import LabelledTrees
+from transformer_lens_bigram.probing.kinds.names import KINDS, Kind, kind_record, resolve_kind
+from transformer_lens_bigram.probing.kinds.structural import (
+    DepthProbe,
+    DistanceProbe,
+    exact_distances,
+    squared_norms,
+)
 from transformer_lens_bigram.probing.probes.overlap import SEEN, overlap_notes, overlap_of
 from transformer_lens_bigram.probing.probes.probe import Probe, in_groups, project
 from transformer_lens_bigram.probing.probes.recipe import with_current_recipe
 from transformer_lens_bigram.probing.probes.scoring import score
-from transformer_lens_bigram.probing.probes.structural import (
-    DepthProbe,
-    DistanceProbe,
-    Kind,
-    exact_distances,
-    kind_record,
-    resolve_kind,
-    squared_norms,
-)
 from transformer_lens_bigram.probing.states.reader import Cache, Readable, StateReader
 from transformer_lens_bigram.probing.states.word_states import WordStates
 from transformer_lens_bigram.result import Result
 from transformer_lens_bigram.storage.atomic import PathLike, absolute
 from transformer_lens_bigram.storage.header import Format
 from transformer_lens_bigram.storage.tensors import load_tensors, require_replaceable, save_tensors
+from transformer_lens_bigram.storage.user_code import names_a_file
 from transformer_lens_bigram.treebank.sentence import Sentence, treebank_hash
 
 if TYPE_CHECKING:
@@ -69,6 +71,7 @@ class Probes(Result):
         settings: The kind, the recipe and the data of the training.
         seen: A key for each training and each dev sentence, to notice them in a test set.
         kind: The `ProbeKind`, or None for one of your own that was not given to `load_probes`.
+        learnt: What the kind learnt of the training sentences, such as their labels.
     """
 
     probes: tuple[Probe, ...]
@@ -76,6 +79,7 @@ class Probes(Result):
     model: ModelIdentity
     seen: dict[str, Tensor]
     kind: ProbeKind | None
+    learnt: dict[str, Any] = field(default_factory=dict)
 
     @property
     def seeds(self) -> list[int]:
@@ -173,6 +177,28 @@ class Probes(Result):
         probe = self.probe(layer=layer, seed=seed)
         return Parses(*self._each(model, sentences, probe, cache, _edges), probe.seed, probe.layer)
 
+    def predict(
+        self,
+        model: Model,
+        sentences: Readable,
+        *,
+        layer: int | None = None,
+        seed: int | None = None,
+        cache: Cache = False,
+    ) -> list[Sentence | None]:
+        """The sentences with a labelled probe's head and relation for every word.
+
+        `model`, `sentences`, `layer`, `seed` and `cache` are as in `distances`.
+        """
+        kind = cast(LabelledTrees, self.require_kind(LabelledTrees))
+        probe = self.probe(layer=layer, seed=seed)
+
+        def trees(points: Tensor, some: list[Sentence]) -> list[Sentence]:
+            weights = {name: own[None].to(points.device) for name, own in probe.parameters.items()}
+            return kind.predictions(points[None], some, weights)
+
+        return self._each(model, sentences, probe, cache, trees)[1]
+
     @borrows_model
     def layouts(
         self,
@@ -194,7 +220,7 @@ class Probes(Result):
         probes = tuple(self.probe(layer=layer, seed=seed) for layer in self.layers)
         if isinstance(sentences, Mapping):
             titles, sentences = list(sentences), list(sentences.values())
-        states, tables = self._states(model, sentences, probes, False), {}
+        states, tables = self.states(model, sentences, _read_by(probes), False), {}
         titles = titles or [f"sentence {n + 1}" for n in range(len(states))]
         if not len(set(titles)) == len(titles) == len(states):
             raise InputError(f"Give each of the {len(states)} sentences a title of its own.")
@@ -222,27 +248,32 @@ class Probes(Result):
             cache: The folder for word states, None for the usual one, or False to keep none.
             progress: Whether to show progress bars.
         """
-        states = self._states(model, sentences, self.probes, cache, progress, with_trees=True)
         kind, table = self.require_kind(), self.to_dataframe()[["seed", "layer"]]
+        states = self.states(
+            model, sentences, _read_by(self.probes), cache, progress, kind.needs_trees
+        )
         require_mostly_known(states.unknown_share, "these sentences' words")
         overlap = overlap_of(states.sentences, self.seen, self.settings)
         provenance = self._provenance(states) | {"test": states.summary(), "overlap": overlap}
+        provenance["best_layer"] = self.probe().layer
         for note in overlap_notes(overlap, len(states)):
             logger.warning(note)
-        arcs = gold_arcs(states.sentences, states.kept)
-        if arcs.empty:
+        arcs = gold_arcs(states.sentences, states.kept if isinstance(kind, DistanceProbe) else ())
+        if not states.kept or (isinstance(kind, DistanceProbe) and arcs.empty):
             raise InputError(
                 "No sentence can be scored: each is skipped, or has no arc between words."
             )
         groups = in_groups(self.probes, *self.probes[0].projection.shape)
         scored = [score(kind, group, states, device_of(model)) for group in groups]
         table = table.join(pd.concat([one.table for one in scored], ignore_index=True))
+        if table.iloc[:, 2].isna().all():
+            raise InputError(f"These sentences have nothing for {kind.name} to score. Give others.")
         if not isinstance(kind, DistanceProbe):
             return LayerScores(table, states.skipped, provenance)
         table["chain_uuas"] = (arcs["length"] == 1).mean()
         found = np.concatenate([one.by_arc(arcs) for one in scored], axis=1)
         found = found.reshape(len(arcs), len(self.seeds), len(self.layers))
-        return ProbeEvaluation(table, states.skipped, provenance, arcs, found)
+        return ProbeEvaluation(table, states.skipped, provenance, arcs, found, states.sentences)
 
     def _provenance(self, states: WordStates) -> dict[str, Any]:
         hooks = dict.fromkeys([*self.settings.get("hooks", ()), *states.origin.hooks])
@@ -268,6 +299,7 @@ class Probes(Result):
             tensors,
             probes=self._records(),
             settings=self.settings,
+            learnt=self.learnt,
             model=self.model.record(),
         )
 
@@ -278,25 +310,26 @@ class Probes(Result):
         """The probes' kind, if it is `wanted` or a subclass of it."""
         name = self.settings["kind"]
         if self.kind is None:
+            option = re.sub("^(tags:)?", r"\1FILE.py:", name)
             raise InputError(
-                f"These probes are of the kind {name}. Give it again with --kind FILE.py:{name} "
+                f"These probes are of the kind {name}. Give it again with --kind {option} "
                 "(kind= of load_probes)."
             )
         if not isinstance(self.kind, wanted):
-            needed = "depth" if wanted is DepthProbe else "cumulative or single"
+            needed = " or ".join(own for own, kind in KINDS.items() if issubclass(kind, wanted))
             raise InputError(f"This needs {needed} probes, and these are {name}.")
         return self.kind
 
-    def _states(
+    def states(
         self,
         model: Model,
         sentences: Readable,
-        probes: tuple[Probe, ...],
+        layers: list[int],
         cache: Cache,
         progress: bool = False,
         with_trees: bool = False,
     ) -> WordStates:
-        layers = sorted({layer for probe in probes for layer in probe.reads})
+        """The sentences' states, if the model is the one that the probes read."""
         reader = StateReader(model, bos=self.settings["bos"], cache=cache, progress=progress)
         self.model.require_same_streams(reader.origin.model, "These probes", remedy=_OVERRIDE)
         return reader.read([sentences], layers, with_trees=with_trees)[0]
@@ -310,13 +343,17 @@ class Probes(Result):
         cache: Cache,
         predict: Callable[[Tensor, list[Sentence]], Any],
     ) -> tuple[list[Sentence], list[Any]]:
-        states = self._states(model, sentences, (probe,), cache)
+        states = self.states(model, sentences, list(probe.reads), cache)
         results: list[Any] = [None] * len(states)
         for members, points in project([probe], states, device_of(model)):
             predictions = predict(points[0], [states.sentences[index] for index in members])
             for index, prediction in zip(members, predictions, strict=True):
                 results[index] = prediction
         return states.sentences, results
+
+
+def _read_by(probes: Sequence[Probe]) -> list[int]:
+    return sorted({layer for probe in probes for layer in probe.reads})
 
 
 def _edges(
@@ -354,13 +391,17 @@ def load_probes(path: PathLike, model: Model | None = None, *, kind: Kind | None
         probes.append(Probe(**record | weights, parameters=others))
     seen = {split: tensors[key] for split in SEEN if (key := f"seen.{split}") in tensors}
     settings = with_current_recipe(fields["settings"])
-    return Probes(tuple(probes), settings, trained_on, seen, _saved_kind(settings, kind))
+    found, learnt = _saved_kind(settings, kind), fields.get("learnt", {})
+    return Probes(
+        tuple(probes), settings, trained_on, seen, found and knowing(found, learnt), learnt
+    )
 
 
 def _saved_kind(settings: dict[str, Any], given: Kind | None) -> ProbeKind | None:
     """A file names the user's own kind, but never makes us run its code."""
     if given is None:
-        return None if "kind_code" in settings else resolve_kind(settings["kind"])
+        is_theirs = "kind_code" in settings or names_a_file(settings["kind"])
+        return None if is_theirs else resolve_kind(settings["kind"])
     kind = resolve_kind(given)
     if (name := kind_record(kind)["kind"]) != settings["kind"]:
         raise InputError(f"These probes are of the kind {settings['kind']}, not {name}.")

@@ -12,8 +12,8 @@ from torch.optim.adam import adam
 
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model.fast.memory import MemoryPool
+from transformer_lens_bigram.probing.kinds.kind import Parameters, ProbeKind
 from transformer_lens_bigram.probing.probes.batches import Examples, PackedSentences
-from transformer_lens_bigram.probing.probes.kind import Parameters, ProbeKind
 from transformer_lens_bigram.probing.probes.objective import Objective
 from transformer_lens_bigram.probing.probes.probe import Probe
 from transformer_lens_bigram.probing.probes.recipe import Recipe

@@ -1,8 +1,6 @@
 """What the HTML report shows of some folders' results, as plain data."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +10,9 @@ from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.probing.analysis.expected_layer import estimator_for
 from transformer_lens_bigram.quoting import quote, visible
 from transformer_lens_bigram.report.runs import kinds
-from transformer_lens_bigram.report.tables import load_csv
-from transformer_lens_bigram.storage.folder import RunKind
+from transformer_lens_bigram.report.runs.saved import SavedRun, runs_in
 from transformer_lens_bigram.treebank.sentence import structure_name
 
-_SECTIONS = kinds.EVALUATIONS | {
-    "heads": kinds.HEAD_MAP,
-    "probing": kinds.PROBING,
-    "agreement": kinds.AGREEMENT,
-    "sentences": kinds.SENTENCES,
-}
 _LAYOUTS = {"probing": "sample-layouts", "agreement": "layouts", "sentences": "sentences"}
 _ESTIMATORS = {
     "monotone": "from a curve that never falls",
@@ -35,59 +26,35 @@ _TABLES = {
 } | {task: [task] for task in kinds.EVALUATIONS}
 
 
-@dataclass(frozen=True)
-class _Run:
-    kind: RunKind
-    folder: Path
-    place: str  # among the folders that were asked for; a whole path is not for passing on
-    record: dict[str, Any]
-
-    def table(self, name: str) -> pd.DataFrame | None:
-        file = f"{name}.csv"
-        held = file in self.record["files"]
-        return load_csv(self.kind.checked(self.folder, self.record, file)) if held else None
-
-
 def contents_of(folders: list[Path]) -> dict[str, list[dict[str, Any]]]:
     """By section, an entry for each run in the folders or beneath them."""
-    contents: dict[str, list[dict[str, Any]]] = {name: [] for name in [*_SECTIONS, "trees"]}
+    contents: dict[str, list[dict[str, Any]]] = {name: [] for name in [*kinds.BY_NAME, "trees"]}
     seen: set[Path] = set()
     for top in folders:
-        if not (runs := list(_runs(top))):
+        if not (runs := list(runs_in(top))):
             raise InputError(
                 f"{top} holds no finished results. Give a folder that evaluate, heads, probe or "
                 "agreement wrote, or one above it."
             )
-        for section, run in runs:
-            if (record := run.folder / run.kind.record) in seen:
+        for run in runs:
+            if (record := run.folder / (section := run.name)) in seen:
                 continue
             seen.add(record)
-            about = _about(run)
+            # A whole path is not for passing on.
+            about = _about(run, run.folder.relative_to(top.parent).as_posix())
             if section in _TABLES:
-                tables = {name: _rows(run.table(name)) for name in _TABLES[section]}
-                listing = run.table("next-followers") if section == "next" else None
+                tables = {name: _rows(run.table_if_held(name)) for name in _TABLES[section]}
+                listing = run.table_if_held("next-followers") if section == "next" else None
                 followers = None if listing is None else _followers(listing)
                 contents[section].append(about | {"tables": tables, "followers": followers})
-            if section in _LAYOUTS and (points := run.table(_LAYOUTS[section])) is not None:
+            if section in _LAYOUTS and (points := run.table_if_held(_LAYOUTS[section])) is not None:
                 facts = {"Model": about["facts"]["Model"], "Seed": str(points["seed"].iloc[0])}
                 own = {"title": f"{about['title']}, {section}", "facts": facts}
                 contents["trees"].append(about | own | {"sentences": _sentences(points)})
     return contents
 
 
-def _runs(top: Path) -> Iterator[tuple[str, _Run]]:
-    sections = {kind.record: name for name, kind in _SECTIONS.items()}
-    for path in sorted(top.rglob("*.json")):
-        steps = path.relative_to(top.parent).parts[:-1]
-        if path.name not in sections or any(step.startswith(".") for step in steps[1:]):
-            continue
-        kind = _SECTIONS[section := sections[path.name]]
-        if not any(path.with_name(name).exists() for name in kind.outputs):
-            continue  # others' files have such names too
-        yield section, _Run(kind, path.parent, "/".join(steps), kind.read(path.parent))
-
-
-def _about(run: _Run) -> dict[str, Any]:
+def _about(run: SavedRun, place: str) -> dict[str, Any]:
     record, settings = run.record, run.record.get("settings", {})
     model = record["model"]
     facts = {"Model": "@".join(filter(None, [Path(model["name"]).name, model["revision"]]))}
@@ -123,7 +90,7 @@ def _about(run: _Run) -> dict[str, Any]:
         facts["Expected Layer"] = _ESTIMATORS[estimator_for(clamp=record["clamp"], literal=literal)]
         facts["Intervals"] = "over sentences" + (" and seeds" if "literal" in record else "")
     return {
-        "title": visible(f"{facts['Model']} ({run.place})"),
+        "title": visible(f"{facts['Model']} ({place})"),
         "facts": {name: visible(fact) for name, fact in facts.items()},
         "notes": list(map(visible, record.get("notes", ()))),
     }

@@ -54,7 +54,7 @@ function probingSection(runs) {
 
 const agreementSection = (runs) => byRun(runs, ({ tables: { accuracy, differences, "by-outcome": outcomes } }) => [
   table(accuracy, {
-    Condition: (row) => row.condition,
+    Group: (row) => Object.values(row)[0],
     Pairs: (row) => row.pairs,
     Ties: (row) => row.ties,
     Accuracy: (row) => withInterval(row.accuracy, row.low, row.high),

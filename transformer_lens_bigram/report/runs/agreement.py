@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from transformer_lens_bigram.corpus.counts import BigramCounts
+from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.probing.analysis.expected_layer import estimator_for
@@ -20,9 +22,10 @@ from transformer_lens_bigram.probing.behaviour.agreement_result import Agreement
 from transformer_lens_bigram.probing.probes.trained import Probes
 from transformer_lens_bigram.report.figures import agreement as agreement_figures
 from transformer_lens_bigram.report.runs.kinds import AGREEMENT
-from transformer_lens_bigram.report.runs.writers import writers
+from transformer_lens_bigram.report.runs.writers import arc_writers, writers
 from transformer_lens_bigram.storage.atomic import PathLike
 from transformer_lens_bigram.storage.folder import RunFolder
+from transformer_lens_bigram.treebank.pairs.columns import column_name
 from transformer_lens_bigram.treebank.pairs.reading import MinimalPair, as_pairs
 
 
@@ -36,6 +39,9 @@ def run_agreement(
     parser: PathLike | None = None,
     masking: str = "token",
     bos: bool = True,
+    score: str = "sum",
+    unigrams: BigramCounts | None = None,
+    by: str = "condition",
     clamp: bool = False,
     literal: bool = False,
     sources: Mapping[str, Any] | None = None,
@@ -52,6 +58,9 @@ def run_agreement(
         parser: A spaCy model, to make the trees of pairs that have none.
         masking: What a masked model does not see: the "token", or the rest "within-word" too.
         bos: Whether a causal model reads a beginning-of-sequence token first.
+        score: "sum", "mean" or "slor", as in `evaluate_agreement`.
+        unigrams: A corpus's counts, which "slor" needs.
+        by: The column by which the saved accuracy is grouped.
         clamp: Whether the saved Expected Layers count no losses.
         literal: Whether Expected Layers count losses, as the paper's formula does.
         sources: Where the pairs came from, for the record.
@@ -61,13 +70,19 @@ def run_agreement(
     estimator_for(clamp=clamp, literal=literal)  # a clash fails before the work
     given = agreement_pairs(scheme=scheme_for(probes)) if pairs is None else as_pairs(pairs)
     scoring: dict[str, Any] = {"parser": parser, "masking": masking, "bos": bos}
+    scoring |= {"score": score, "unigrams": unigrams}
+    known = {"condition", "lengths", *(name for pair in given for name in pair.columns)}
+    if column_name(by) not in map(column_name, known):
+        raise InputError(f"by must be one of {', '.join(sorted(known))}, not {by!r}.")
     with nullcontext() if folder is None else AGREEMENT.claim(folder, overwrite) as out:
         if out and out.before:
             out.contents.require(_identity_of(provenance(model, given, probes, **scoring)))
         result = evaluate_agreement(model, given, probes=probes, progress=progress, **scoring)
         if out:
             layouts = probes.layouts(model, result.examples()) if probes else None
-            save_agreement(out, result, layouts, clamp=clamp, literal=literal, **sources or {})
+            save_agreement(
+                out, result, layouts, clamp=clamp, literal=literal, by=by, **sources or {}
+            )
     return result
 
 
@@ -82,8 +97,10 @@ def _identity_of(provenance: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def tables_of(result: Agreement, **estimator: Any) -> dict[str, pd.DataFrame]:
-    tables = {"accuracy": result.to_dataframe()}
+def tables_of(result: Agreement, by: str, **estimator: Any) -> dict[str, pd.DataFrame]:
+    tables = {"accuracy": result.to_dataframe(by)}
+    if "lengths" in result.items:  # version 1 did not count tokens
+        tables["by-lengths"] = result.to_dataframe("lengths")
     if result.probed and result.probed.has_expected_layers:
         tables["by-outcome"] = result.expected_layers(**estimator)
         tables["differences"] = result.differences(**estimator)
@@ -93,7 +110,7 @@ def tables_of(result: Agreement, **estimator: Any) -> dict[str, pd.DataFrame]:
 def save_agreement(
     out: RunFolder, result: Agreement, layouts: Layouts | None, **record: Any
 ) -> None:
-    tables = tables_of(result, clamp=record["clamp"], literal=record["literal"])
+    tables = tables_of(result, record["by"], clamp=record["clamp"], literal=record["literal"])
     items = result.items.set_axis(result.items.index + 1).rename_axis("item").reset_index()
     figures: dict[str, Any] = {}
     tables, name = tables | {"items": items}, result.provenance["model"]["name"]
@@ -102,4 +119,10 @@ def save_agreement(
     if layouts:
         tables["layouts"], figures["layouts"] = layouts.points, layouts.plot()
     record["notes"] = result.notes
-    out.fill(_identity_of(result.provenance), result.provenance | record, writers(tables, figures))
+    files = writers(tables, figures)
+    if result.probed:
+        files |= writers({"item-layers": result.probed.scores}, {}) | arc_writers(
+            result.probed, "item-"
+        )
+        record["probed"] = result.probed.provenance | {"skipped": result.probed.skipped}
+    out.fill(_identity_of(result.provenance), result.provenance | record, files)

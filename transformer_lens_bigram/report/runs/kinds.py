@@ -47,14 +47,17 @@ EVALUATIONS = {
     for task, tables in EVALUATION_TABLES.items()
 }
 
+_ARC_FILES = ("per-arc.csv", "trees.json")
 PROBE_TABLES = (
     "layers",
     "curves",
     "uuas",
+    "relations",
     "expected-layers",
     "expected-layers-by-seed",
     "by-length",
     "global-lag",
+    "expected-layers-by-relation",
 )
 PROBING = _kind(
     "a probing run",
@@ -62,18 +65,22 @@ PROBING = _kind(
     [*PROBE_TABLES, *(f"random-{name}" for name in PROBE_TABLES), "sample-layouts"],
     ["layers", "expected-layers", "by-length"],
     "probes.safetensors",
+    *(f"{prefix}{name}" for prefix in ("", "random-") for name in _ARC_FILES),
 )
 AGREEMENT = _kind(
     "an agreement run",
     "agreement.json",
-    ["accuracy", "items", "by-outcome", "differences", "layouts"],
+    ["accuracy", "by-lengths", "items", "by-outcome", "differences", "layouts", "item-layers"],
     ["by-outcome", "layouts"],
+    *(f"item-{name}" for name in _ARC_FILES),
 )
 HEAD_MAP = _kind("a head map", "heads.json", ["heads"], ["heads"])
 SENTENCES = _kind("sentences by layer", "sentences.json", ["sentences"], [])
 
-EVERY_NAME = [
-    name
-    for kind in (*EVALUATIONS.values(), PROBING, AGREEMENT, HEAD_MAP, SENTENCES)
-    for name in (kind.record, *kind.outputs)
-]
+BY_NAME = EVALUATIONS | {
+    "heads": HEAD_MAP,
+    "probing": PROBING,
+    "agreement": AGREEMENT,
+    "sentences": SENTENCES,
+}
+EVERY_NAME = [name for kind in BY_NAME.values() for name in (kind.record, *kind.outputs)]

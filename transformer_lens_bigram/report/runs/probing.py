@@ -13,13 +13,13 @@ from transformer_lens_bigram.jobs.sweep import models_and_client
 from transformer_lens_bigram.model.sources import Loadables, folders_of
 from transformer_lens_bigram.probing.analysis.evaluation import (
     MIN_SHARE,
-    LayerScores,
     ProbeEvaluation,
 )
 from transformer_lens_bigram.probing.analysis.expected_layer import estimator_for
+from transformer_lens_bigram.probing.analysis.layer_scores import LayerScores
 from transformer_lens_bigram.probing.analysis.layouts import Layouts
+from transformer_lens_bigram.probing.kinds.names import Kind, resolve_kind
 from transformer_lens_bigram.probing.probes.recipe import Recipe, resolve_recipe
-from transformer_lens_bigram.probing.probes.structural import Kind, resolve_kind
 from transformer_lens_bigram.probing.probes.trained import FILE_NAME
 from transformer_lens_bigram.probing.probes.training import MOST_SEED, settings_of
 from transformer_lens_bigram.probing.runs import ProbeRun, ProbeSweep
@@ -27,7 +27,7 @@ from transformer_lens_bigram.probing.states.reader import Cache, Layers
 from transformer_lens_bigram.probing.sweep import probe_runs
 from transformer_lens_bigram.report.figures import probing as probe_figures
 from transformer_lens_bigram.report.runs.kinds import PROBE_TABLES, PROBING
-from transformer_lens_bigram.report.runs.writers import writers
+from transformer_lens_bigram.report.runs.writers import arc_writers, writers
 from transformer_lens_bigram.storage.atomic import PathLike
 from transformer_lens_bigram.storage.folder import RunFolder
 from transformer_lens_bigram.storage.naming import folders_for
@@ -71,7 +71,7 @@ def run_probing(
         layers: The layers to probe. By default all, which the Expected Layer needs.
         seeds: Each gets a probe for every layer.
         recipe: "fast", "paper" or a `Recipe`.
-        kind: "cumulative", "single", "depth", a `ProbeKind`, or "file.py:Name" for one.
+        kind: The kind of probe, as in `train_probes`.
         bos: Whether a causal model reads a beginning-of-sequence token first.
         random_control: Whether to probe the same architecture with random weights too.
         clamp: Whether Expected Layers count no losses.
@@ -85,7 +85,7 @@ def run_probing(
     require_share("min_share", min_share)
     estimator_for(clamp=clamp, literal=literal)  # a clash fails before the work
     reporting = {"clamp": clamp, "literal": literal, "min_share": min_share}
-    treebanks = [as_sentences(split, with_trees=True) for split in (train, dev, test)]
+    treebanks = [as_sentences(split) for split in (train, dev, test)]
     settings = settings_of(resolve_recipe(recipe), resolve_kind(kind), bos)
     identity = _identity_of(settings, list(map(treebank_hash, treebanks)))
     extent: dict[str, Any] = {"seeds": require_whole_numbers("seeds", seeds, most=MOST_SEED)}
@@ -127,13 +127,16 @@ def _require_no_loss(out: RunFolder, extent: Mapping[str, Sequence[Any]]) -> Non
 def _tables(result: LayerScores, options: dict[str, Any]) -> dict[str, pd.DataFrame]:
     tables = [result.scores, result.curves()]
     if isinstance(result, ProbeEvaluation):
-        tables.append(result.to_dataframe())
+        tables += [result.to_dataframe(), result.uuas_by("relation")]
         if result.has_expected_layers:
             tables += [
                 result.expected_layers(**options),
                 result.expected_layers(per_seed=True, **options),
                 result.expected_layers_by_length(**options),
                 result.global_lag(**options),
+                result.expected_layers_by(
+                    "relation", clamp=options["clamp"], literal=options["literal"]
+                ),
             ]
     return dict(zip(PROBE_TABLES, tables, strict=False))
 
@@ -161,8 +164,12 @@ def save_probing(
     elif settings["kind"] == "cumulative":
         logger.warning("The Expected Layer needs every layer, so none is given.")
     files = writers(tables, figures) | ({FILE_NAME: run.probes.save} if run.probes else {})
+    for prefix, own in (("", result), ("random-", run.control)):
+        if isinstance(own, ProbeEvaluation):
+            files |= arc_writers(own, prefix)
     skipped = run.skipped or [f"sentence {i + 1}: {why}" for i, why in result.skipped.items()]
-    remarks = {"sources": sources, "skipped": skipped, "notes": result.notes}
+    remarks: dict[str, Any] = {"sources": sources, "skipped": skipped, "notes": result.notes}
+    remarks |= {"unread": result.skipped, "control": run.control and run.control.provenance}
     out.fill(identity, made | options | extent | remarks, files)
 
 

@@ -4,7 +4,8 @@ from transformer_lens_bigram.bigram.analysis.head_map import HeadMap
 from transformer_lens_bigram.bigram.evaluation.result import Evaluation
 from transformer_lens_bigram.bigram.evaluation.sweep import EvaluationSweep
 from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.probing.analysis.evaluation import MIN_SHARE, LayerScores
+from transformer_lens_bigram.probing.analysis.evaluation import MIN_SHARE
+from transformer_lens_bigram.probing.analysis.layer_scores import LayerScores
 from transformer_lens_bigram.probing.analysis.layouts import Layouts
 from transformer_lens_bigram.probing.behaviour.agreement_result import Agreement
 from transformer_lens_bigram.probing.runs import ProbeRun, ProbeSweep
@@ -58,7 +59,7 @@ def save_results(
             save_layouts(out, result)
     elif isinstance(result, Agreement):
         with kinds.AGREEMENT.claim(folder, overwrite) as out:
-            save_agreement(out, result, None, clamp=clamp, literal=literal)
+            save_agreement(out, result, None, by="condition", clamp=clamp, literal=literal)
     else:
         raise InputError(
             f"A report has no place for {type(result).__name__}. Save its to_dataframe() with "

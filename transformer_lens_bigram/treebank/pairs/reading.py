@@ -1,16 +1,15 @@
 """Minimal pairs, and the files that they come in."""
 
-import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from transformer_lens_bigram.corpus.repeats import without_copies
 from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.quoting import quote
+from transformer_lens_bigram.quoting import JSON_STRING, quote, unquoted
 from transformer_lens_bigram.storage.atomic import Sources
 from transformer_lens_bigram.storage.listing import distinct_files, plain_name
 from transformer_lens_bigram.storage.records import at_line, is_json, json_values, read_lines
@@ -28,10 +27,9 @@ from transformer_lens_bigram.treebank.sentence import Sentence
 
 _LINE_ORDERS = (pair_lines.GOOD_FIRST, pair_lines.BAD_FIRST)
 _UNSPACED_BREAK = re.compile(rf"(?<={UNSPACED})\n(?={UNSPACED})")
-_JSON_STRING = re.compile(r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"')
 
-# A line's number, the good sentence, the bad one and their condition.
-Entry = tuple[int, Any, Any, str]
+# A line's number, the good sentence, the bad one, their condition and their other columns.
+Entry = tuple[int, Any, Any, str, dict[str, Any]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,12 +42,14 @@ class MinimalPair:
             and one that cannot simply be dropped is an error.
         condition: The name of the group in which the pair's accuracy is reported.
         tree: The parse of the good sentence, which probes need, or None.
+        columns: Whatever else its file says of the pair, such as its id, by the columns' names.
     """
 
     good: str
     bad: str
     condition: str = ""
     tree: Sentence | None = None
+    columns: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
         if not all(isinstance(text, str) and text.strip() for text in (self.good, self.bad)):
@@ -107,9 +107,9 @@ def _read_file(path: Path, chosen: Sides | None, encoding: str) -> list[MinimalP
     if plain_name(path).endswith((".pickle", ".pkl", ".xlsx", ".xls", ".ods", ".parquet")):
         raise InputError(f"{path} is not text. Export its pairs as JSON Lines or CSV.")
     pairs = []
-    for number, good, bad, condition in _entries(read_lines(path, encoding), path, chosen):
+    for number, good, bad, condition, others in _entries(read_lines(path, encoding), path, chosen):
         try:
-            pairs.append(MinimalPair(good, bad, condition))
+            pairs.append(MinimalPair(good, bad, condition, columns=others))
         except InputError as error:
             raise at_line(path, number, error) from None
     if not pairs:
@@ -124,7 +124,7 @@ def _entries(lines: list[str], path: Path, chosen: Sides | None) -> Iterator[Ent
         yield from _json_entries(lines, path, chosen)
     elif (order := chosen or pair_lines.published_order(lines, path)) in _LINE_ORDERS:
         for number, record in pair_lines.line_records(lines, path):
-            yield _entry(number, record, order)
+            yield _entry(number, record, order, {})
     else:
         yield from _table_entries(*table_records(lines, path, chosen))
 
@@ -138,27 +138,39 @@ def _json_entries(lines: list[str], path: Path, chosen: Sides | None) -> Iterato
             sides = only_sides(names, chosen)
         except InputError as error:
             raise at_line(path, number, error) from None
-        yield _entry(number, dict(zip(names, value.values(), strict=True)), sides)
+        record, titles = (dict(zip(names, own, strict=True)) for own in (value.values(), value))
+        yield _entry(number, record, sides, titles)
 
 
-def _table_entries(sides: Sides, records: list[Record]) -> Iterator[Entry]:
-    """Our own tables, such as items.csv, hold their sentences as JSON strings."""
-    quoted = [all(_JSON_STRING.fullmatch(record[side]) for side in sides) for _, record in records]
+def _table_entries(sides: Sides, records: list[Record], titles: dict[str, str]) -> Iterator[Entry]:
+    """Our own tables, such as items.csv, may hold their sentences as JSON strings."""
+    quoted = (JSON_STRING.fullmatch(record[side]) for _, record in records for side in sides)
     ours = all(quoted) or "good_score" in records[0][1]
-    for (number, record), is_quoted in zip(records, quoted, strict=True):
-        if ours and is_quoted:
-            cells = {name: _unquoted(cell) for name, cell in record.items()}
-            yield number, cells[sides[0]], cells[sides[1]], condition_of(cells)
+    for number, record in records:
+        if ours:
+            cells = {name: unquoted(cell) for name, cell in record.items()}
+            yield (
+                number,
+                cells[sides[0]],
+                cells[sides[1]],
+                *_entry(number, cells, sides, titles)[3:],
+            )
         else:
-            yield _entry(number, record, sides)
+            yield _entry(number, record, sides, titles)
 
 
-def _unquoted(cell: str) -> str:
-    return json.loads(cell) if _JSON_STRING.fullmatch(cell) else cell
-
-
-def _entry(number: int, record: dict[str, Any], sides: Sides) -> Entry:
-    return number, _tidied(record[sides[0]]), _tidied(record[sides[1]]), condition_of(record)
+def _entry(number: int, record: dict[str, Any], sides: Sides, titles: dict[str, str]) -> Entry:
+    """`titles` are the columns' names as the file spells them."""
+    others = {
+        title: record.get(name) for name, title in titles.items() if name and name not in sides
+    }
+    return (
+        number,
+        _tidied(record[sides[0]]),
+        _tidied(record[sides[1]]),
+        condition_of(record),
+        others,
+    )
 
 
 def _tidied(text: Any) -> Any:

@@ -29,6 +29,7 @@ Record = tuple[int, dict[str, str]]
 _DELIMITERS = "\t;,"
 _LINES_TO_HEADER = 50
 _CLIMP_HEADER = ["", "0", "1", "2", "3"]
+_CLIMP_COLUMNS = {"id": "id", "phenomenon": "phenomenon", "paradigm": "paradigm"}
 _NO_SENTENCE = re.compile(
     r"[\W_]*|[-+]?\d[\d.,:/-]* ?%?|(grand |sub)?totals?:?|合計"
     r"|#?n/a|#[a-z]+[?!]|(?-i:NA|NaN|nan|NULL|None)",  # what programs write for a missing value
@@ -126,23 +127,26 @@ class _Table:
         return "good_score" in self.names or (self.sides in PUBLISHED and len(self.names) > 3)
 
 
-def table_records(lines: list[str], path: Path, chosen: Sides | None) -> tuple[Sides, list[Record]]:
-    """The names of the good and the bad column, and the rows that are pairs."""
+def table_records(
+    lines: list[str], path: Path, chosen: Sides | None
+) -> tuple[Sides, list[Record], dict[str, str]]:
+    """The names of the good and the bad column, the rows that are pairs, and the header."""
     if chosen and chosen[0].isdecimal():
         table, rows = _numbered_table(lines, path, chosen)
-        titles = []
+        titles, spelt = [], {name: f"column_{name}" for name in table.names}
     else:
         start, delimiter = _find_header(lines, path, chosen)
         header, *rows = table_rows(lines, delimiter, path, start)
         rows = [row for row in rows if _names(row) != _names(header)]  # joined files repeat it
         if header.filled == _CLIMP_HEADER:
-            return ("good", "bad"), list(_labelled_records(rows, path))
+            return ("good", "bad"), list(_labelled_records(rows, path)), _CLIMP_COLUMNS
         try:
             sides = only_sides(_names(header), chosen)
         except InputError as error:
             raise at_line(path, header.number, error) from None
         width = max(len(header.cells), min((len(row.cells) for row in rows), default=0))
         table = _Table(_names(header), sides, delimiter, f"{delimiter} " in header.written, width)
+        spelt = dict(zip(table.names, header.filled, strict=True))
         titles = list(_titles(lines[:start], table, path))
     if left_out := titles + [row.number for row in rows if _is_remark(row)]:
         named = ", ".join(map(str, left_out))
@@ -156,7 +160,7 @@ def table_records(lines: list[str], path: Path, chosen: Sides | None) -> tuple[S
     if not table.is_generated:
         good, bad = table.sides
         refuse_strays([(number, cells[good], cells[bad]) for number, cells in records], path)
-    return table.sides, records
+    return table.sides, records, spelt
 
 
 def _names(row: Row) -> list[str]:
@@ -234,4 +238,9 @@ def _labelled_records(rows: list[Row], path: Path) -> Iterator[Record]:
     if len(rows) % 2:
         raise at_line(path, rows[-1].number, "this sentence has no twin. Add it, or delete this.")
     for good, bad in zip(rows[::2], rows[1::2], strict=True):
-        yield good.number, {"good": good.cells[3], "bad": bad.cells[3], "phenomenon": good.cells[1]}
+        yield (
+            good.number,
+            dict(
+                zip([*_CLIMP_COLUMNS, "good", "bad"], [*good.cells[:4], bad.cells[3]], strict=True)
+            ),
+        )

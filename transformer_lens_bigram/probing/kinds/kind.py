@@ -1,12 +1,15 @@
 """What a kind of probe must say of itself. Training, mixing layers and saving are done for it."""
 
+import copy
 import inspect
 import linecache
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from types import MappingProxyType
+from typing import Any, ClassVar
 
 import numpy as np
 import xxhash
@@ -29,14 +32,26 @@ class ProbeKind(ABC):
     Attributes:
         cumulative: Whether the probe of layer k reads a learned mixture of layers 0 to k, or only
             layer k.
+        needs_trees: Whether sentences must have heads.
+        learnt: What `learn` gave. It is set before training, and saved with the probes.
     """
 
     cumulative: ClassVar[bool] = True
+    needs_trees: ClassVar[bool] = True
+    learnt: Mapping[str, Any] = MappingProxyType({})
 
     @property
     def name(self) -> str:
         """What results call this kind."""
         return type(self).__name__
+
+    def learn(self, sentences: Sequence[Sentence]) -> dict[str, Any]:
+        """What the kind must know of its data, such as the labels, in a form that JSON can hold.
+
+        Args:
+            sentences: The training sentences.
+        """
+        return {}
 
     def parameters(self, projection: Float[Tensor, "d_model rank"]) -> Parameters:
         """The weights that one probe starts from. By default, the projection alone.
@@ -95,12 +110,25 @@ class ProbeKind(ABC):
         return items.mean(1) if items.size else np.full(len(items), np.nan)
 
 
+def knowing(kind: ProbeKind, learnt: Mapping[str, Any]) -> ProbeKind:
+    """A copy, since the user's own instance may serve another treebank too."""
+    own = copy.copy(kind)
+    for name, _ in inspect.getmembers(type(own), lambda one: isinstance(one, cached_property)):
+        vars(own).pop(name, None)
+    vars(own)["learnt"] = learnt
+    return own
+
+
 def code_hash(kind: ProbeKind) -> str:
     """A hash of the files that define a kind, and of its own settings."""
-    functions = (v for own in type(kind).__mro__[:-1] for v in vars(own).values())
+    settings = {name: inspect.unwrap(v) for name, v in vars(knowing(kind, {})).items()}
+    methods = (v for own in type(kind).__mro__[:-1] for v in vars(own).values())
+    functions = [*methods, *settings.values()]
     files = {f.__code__.co_filename for f in functions if inspect.isfunction(f)}
     theirs = sorted(file for file in files if not Path(file).is_relative_to(Path(__file__).parent))
     linecache.checkcache()
     # Code that was typed at a prompt has no source, and so counts as new every time.
     sources = ["".join(linecache.getlines(file)) or uuid.uuid4().hex for file in theirs]
-    return xxhash.xxh3_128_hexdigest(repr([sources, vars(kind)]).encode())
+    # A function's own representation holds its address, which differs from run to run.
+    shown = {name: getattr(value, "__qualname__", value) for name, value in settings.items()}
+    return xxhash.xxh3_128_hexdigest(repr([sources, shown]).encode())

@@ -1,7 +1,7 @@
 """A kind of probe: can a linear map tell each word's part of speech (UPOS) from its state?
 
     tl-bigram probe MODEL --train TRAIN --dev DEV --test TEST --out tags \\
-        --kind hooks/word_class_probe.py:WordClass
+        --kind tests/word_class_probe.py:WordClass
 """
 
 import torch

@@ -1,6 +1,7 @@
 """`tl-bigram arcs`."""
 
 import argparse
+from dataclasses import replace
 from typing import Any
 
 import transformer_lens_bigram as tlb
@@ -38,15 +39,25 @@ def register(commands: Any) -> None:
     )
     treebank_options.add_saved_probes(parser)
     options.add_overwrite(parser)
-    output.add_output(parser)
+    treebank_options.add_segment(parser)
+    output.add_output(parser, "conllu")
     treebank_options.add_cache(parser)
     treebank_options.add_reading(parser)
     parser.set_defaults(run=_arcs)
 
 
 def _arcs(args: argparse.Namespace) -> None:
+    from transformer_lens_bigram.probing.kinds.labelled import LabelledTrees
+
     probes, first = tlb.load_probes(args.probes, kind=args.kind), args.sentence or 1
     sentences = treebank_options.read(args.inputs, args) if args.treebank else args.inputs
+    if args.segment and not args.treebank:
+        sentences = tlb.segment(args.inputs, args.segment)
+    is_labelled = isinstance(probes.require_kind(), LabelledTrees)
+    if output.form_of(args) == "conllu" and not is_labelled:
+        raise InputError("CoNLL-U needs heads and labels. Train probes with --kind labelled.")
+    if is_labelled and (args.plot or args.save):
+        raise InputError("--plot and --save draw distance probes. Leave them out.")
     if first > len(sentences):
         raise InputError(f"--sentence must be from 1 to {len(sentences)}.")
     sentences = [sentences[first - 1]] if args.sentence else sentences
@@ -56,6 +67,10 @@ def _arcs(args: argparse.Namespace) -> None:
     cache = args.cache or (None if args.treebank and not args.sentence else False)
     model = options.load_model(args)
     probes = probes.for_model(model) if args.other_weights else probes
+    if is_labelled:
+        trees = probes.predict(model, sentences, layer=args.layer, seed=args.seed, cache=cache)
+        _emit_labelled(trees, sentences if args.treebank else None, first, args)
+        return
     parses = probes.parse(model, sentences, layer=args.layer, seed=args.seed, cache=cache)
     if args.save:
         titles = [f"sentence {first + place}" for place in range(len(sentences))]
@@ -68,3 +83,23 @@ def _arcs(args: argparse.Namespace) -> None:
     output.emit(
         table if args.treebank else table.drop(columns=["predicted", "gold", "label"]), args
     )
+
+
+def _emit_labelled(trees: list[Any], gold: Any, first: int, args: argparse.Namespace) -> None:
+    import pandas as pd
+
+    if output.form_of(args) == "conllu":
+        numbered = ((str(number), tree) for number, tree in enumerate(trees, first) if tree)
+        tlb.write_treebank([replace(t, sent_id=t.sent_id or n) for n, t in numbered], args.out)
+        return
+    tables = []
+    for place, tree in enumerate(trees):
+        if tree is not None:
+            columns = {"sentence": first + place, "id": range(1, len(tree) + 1), "word": tree.words}
+            columns |= {"head": tree.heads, "relation": tree.labels}
+            if gold:
+                columns |= {"gold_head": gold[place].heads, "gold_relation": gold[place].labels}
+            tables.append(pd.DataFrame(columns))
+    if not tables:
+        raise InputError("This model can read none of the sentences. Give others.")
+    output.emit(pd.concat(tables), args)

@@ -27,13 +27,7 @@ def register(commands: Any) -> None:
         nargs="*",
         help="JSON Lines such as BLiMP's, or tables of good and bad (default: generated items)",
     )
-    parser.add_argument(
-        "--columns",
-        nargs=2,
-        metavar=("GOOD", "BAD"),
-        help="where the files have the sentences: two names, two numbers from 1 if there is no "
-        "header, or odd and even for one sentence a line",
-    )
+    treebank_options.add_columns(parser)
     parser.add_argument(
         "--probes", type=Results, metavar="DIR", help="what probe wrote; adds Expected Layers"
     )
@@ -43,15 +37,14 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--out", type=OutputFolder, dest="folder", metavar="DIR", help="for the tables and figures"
     )
+    treebank_options.add_scoring(parser)
     parser.add_argument(
-        "--masking",
-        choices=["token", "within-word"],
-        default="token",
-        help="what a masked model does not see (default: token)",
+        "--by", default="condition", metavar="COLUMN", help="group by this column of the files"
     )
     parser.add_argument(
-        "--no-bos", dest="bos", action="store_false", help="score with no BOS for a causal model"
+        "--score", choices=["sum", "mean", "slor"], help="what decides a pair (default: sum)"
     )
+    parser.add_argument("--unigrams", type=Input, metavar="COUNTS", help="saved counts, for slor")
     treebank_options.add_estimator(parser)
     parser.add_argument("--encoding", default="utf-8", help="such as cp932 (default: utf-8)")
     treebank_options.add_saved_probes(parser)
@@ -85,11 +78,13 @@ def _agreement(args: argparse.Namespace) -> None:
     probes = None if args.probes is None else tlb.load_probes(args.probes, kind=args.kind)
     pairs, model = _pairs(args, probes), options.load_model(args)
     settings = options.given(args, ["parser", "masking", "bos", "clamp", "literal", "overwrite"])
+    settings |= options.given(args, ["by", "score"])
+    settings["unigrams"] = args.unigrams and tlb.load_counts(args.unigrams)
     settings["sources"] = {"sources": args.pairs, "generated": options.given(args, _GENERATING)}
     settings["probes"] = probes.for_model(model) if probes and args.other_weights else probes
     result = tlb.run_agreement(model, pairs, args.folder, progress=True, **settings)
-    tables = tables_of(result, clamp=args.clamp, literal=args.literal)
-    if probes and len(tables) == 1:
+    tables = tables_of(result, args.by, clamp=args.clamp, literal=args.literal)
+    if probes and "by-outcome" not in tables:
         logger.warning(
             "The Expected Layer needs cumulative probes of every layer, so none is given."
         )

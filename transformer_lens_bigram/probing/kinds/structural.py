@@ -7,9 +7,7 @@
 4. The predicted tree is the minimum spanning tree of those distances.
 """
 
-import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,15 +15,13 @@ from jaxtyping import Float, Int
 from scipy.stats import rankdata
 from torch import Tensor
 
-from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.probing.analysis.trees import (
     arcs_found,
     predicted_trees,
     tree_depths,
     tree_distances,
 )
-from transformer_lens_bigram.probing.probes.kind import Parameters, ProbeKind, Scores, code_hash
-from transformer_lens_bigram.storage.user_code import load_definition, names_a_file
+from transformer_lens_bigram.probing.kinds.kind import Parameters, ProbeKind, Scores
 from transformer_lens_bigram.treebank.sentence import Sentence
 
 _SPEARMAN_LENGTHS = range(5, 51)
@@ -120,34 +116,3 @@ def _spearman(
     ours, theirs = (rankdata(values, axis=-1) - (length + 1) / 2 for values in (predicted, gold))
     norms = np.linalg.norm(ours, axis=-1) * np.linalg.norm(theirs, axis=-1)
     return ((ours * theirs).sum(-1) / np.maximum(norms, 1e-9)).reshape(len(predicted), -1)
-
-
-KINDS = {"cumulative": DistanceProbe, "single": SingleLayerProbe, "depth": DepthProbe}
-
-Kind = str | ProbeKind | type[ProbeKind]
-
-
-def resolve_kind(kind: Kind) -> ProbeKind:
-    """The kind that a name, `file.py:Name`, a class or an instance stands for."""
-    found: Any = kind
-    if isinstance(kind, str):
-        found = load_definition(kind) if names_a_file(kind) else KINDS.get(kind)
-    found = inspect.unwrap(found) if callable(found) else found
-    if isinstance(found, type) and issubclass(found, ProbeKind):
-        if lacking := sorted(found.__abstractmethods__):
-            raise InputError(f"The kind {found.__name__} must define {' and '.join(lacking)}.")
-        found = found()
-    if not isinstance(found, ProbeKind):
-        raise InputError(
-            f"kind must be one of {', '.join(KINDS)}, a subclass of ProbeKind, or FILE.py:NAME for "
-            f"one, not {kind!r}."
-        )
-    return found
-
-
-def kind_record(kind: ProbeKind) -> dict[str, Any]:
-    """What results record of a kind. One of the user's own is known by its code too."""
-    for name, own in KINDS.items():
-        if type(kind) is own:
-            return {"kind": name}
-    return {"kind": kind.name, "cumulative": kind.cumulative, "kind_code": code_hash(kind)}

@@ -51,7 +51,8 @@ def register(commands: Any) -> None:
         "--kind",
         type=Definition,
         default="cumulative",
-        help="cumulative (the default), Hewitt and Manning's single or depth, or FILE.py:NAME",
+        help="cumulative (the default), single, depth, labelled, depprobe, tags, tags:FEATURE, "
+        "tags:FILE.py:FUNCTION or FILE.py:CLASS",
     )
     parser.add_argument(
         "--no-bos", dest="bos", action="store_false", help="give a causal model no BOS token"

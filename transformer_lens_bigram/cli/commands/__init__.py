@@ -1,1 +1,0 @@
-"""One module for each subcommand: its arguments, and the public function that it calls."""

@@ -1,0 +1,1 @@
+"""What probes can be trained to find, each in a file of its own."""

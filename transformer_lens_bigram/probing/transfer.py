@@ -1,0 +1,107 @@
+"""Probes that were trained on one treebank, scored on others."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from transformer_lens_bigram.errors import InputError
+from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.borrowing import borrows_model
+from transformer_lens_bigram.probing.analysis.evaluation import ProbeEvaluation
+from transformer_lens_bigram.probing.analysis.layer_scores import LayerScores
+from transformer_lens_bigram.probing.probes.trained import Probes
+from transformer_lens_bigram.probing.states.reader import Cache, Readable
+from transformer_lens_bigram.result import Result
+from transformer_lens_bigram.storage.atomic import PathLike
+from transformer_lens_bigram.treebank.sentence import WHOLE
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Transfer(Result):
+    """How well each treebank's probes do on each treebank.
+
+    Attributes:
+        results: The scores of every layer, as `results[trained_on, tested_on]`.
+    """
+
+    results: dict[tuple[str, str], LayerScores]
+
+    @property
+    def measure(self) -> str:
+        """The name of the main score."""
+        return next(iter(self.results.values())).measure
+
+    def to_dataframe(self) -> pd.DataFrame:
+        """The scores at the layer that each probe's own dev set chose, as means over its seeds."""
+        rows = []
+        for (trained, tested), result in self.results.items():
+            table = result.by_layer()
+            if isinstance(result, ProbeEvaluation):
+                table = result.curves().set_index("structure").loc[[WHOLE]]
+            (best,) = table[table["layer"] == result.best_layer].to_dict("records")
+            rows.append({"trained_on": trained, "tested_on": tested} | best)
+        return pd.DataFrame(rows)
+
+    def matrix(self) -> pd.DataFrame:
+        """The main score, with a column for each test set, above the linear chain's UUAS."""
+        table = self.to_dataframe()
+        scores = table.pivot_table(self.measure, "trained_on", "tested_on", sort=False)
+        if "chain_uuas" in table:
+            scores.loc["linear chain"] = table.groupby("tested_on")["chain_uuas"].first()
+        return scores.reindex(columns=table["tested_on"].unique())
+
+    def _shown(self) -> tuple[pd.DataFrame, list[str]]:
+        notes = [
+            f"{trained} on {tested}: {note}"
+            for (trained, tested), result in self.results.items()
+            for note in result.notes
+        ]
+        return self.to_dataframe(), notes
+
+    def plot(self, path: PathLike | None = None) -> "Figure":
+        """Draw the `matrix`, and save that to any `path`."""
+        from transformer_lens_bigram.report.figures.probing import transfer_matrix
+
+        model = Path(next(iter(self.results.values())).model_name).name
+        return transfer_matrix(self.matrix(), self.measure, model, path)
+
+
+@borrows_model
+def evaluate_transfer(
+    model: Model,
+    probes: Mapping[str, Probes],
+    treebanks: Mapping[str, Readable],
+    *,
+    cache: Cache = None,
+    progress: bool = False,
+) -> Transfer:
+    """Score every set of probes on every treebank.
+
+    Args:
+        model: The model that all the probes were trained on.
+        probes: Probes of one kind, by the name of what they were trained on.
+        treebanks: Test sentences, by name.
+        cache: The folder for word states, None for the usual one, or False to keep none.
+        progress: Whether to show progress bars.
+    """
+    if not all(isinstance(own, Mapping) and own for own in (probes, treebanks)):
+        raise InputError('Give probes and treebanks as dictionaries, such as {"English": ...}.')
+    if len(kinds := {own.settings["kind"] for own in probes.values()}) > 1:
+        raise InputError(f"These probes are {' and '.join(sorted(kinds))}. Give one kind.")
+    # Each is read more than once.
+    tests = {
+        name: own if isinstance(own, Sequence) else list(own) for name, own in treebanks.items()
+    }
+    return Transfer(
+        {
+            (trained, tested): own.evaluate(model, sentences, cache=cache, progress=progress)
+            for trained, own in probes.items()
+            for tested, sentences in tests.items()
+        }
+    )
