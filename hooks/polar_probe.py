@@ -35,7 +35,8 @@ class Polar(tlb.DistanceProbe):
 
     def cosines(self, points, heads, parameters):
         """Of each word's arc with each relation's direction: [probe, word, relation]."""
-        arcs = normalize(points - points[:, heads], dim=-1)
+        # Two words that share a token have an arc of length 0, and so no direction.
+        arcs = normalize(points - points[:, heads], dim=-1, eps=0.01)
         return arcs @ normalize(parameters["directions"], dim=1)
 
     def loss(self, points, targets, parameters):
