@@ -13,7 +13,7 @@ from torch.nn.functional import normalize, one_hot
 
 import transformer_lens_bigram as tlb
 
-ANGULAR_WEIGHT = 10
+ANGULAR_WEIGHT = 1
 
 
 class Polar(tlb.DistanceProbe):

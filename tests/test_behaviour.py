@@ -93,6 +93,15 @@ def test_words_on_the_users_own_boundaries(decoder, folder_of):
         -tlb.score_sentences(japanese, ["新しいＣＰＵを買う鯨"]).item()
     )
     assert words["unknown"].tolist() == [False] * 4 + [True]
+    mixed = [["猫", "cpu", "cpu", "を", "見る"]]
+    last = [
+        tlb.word_surprisals(japanese, mixed, boundary=on).table["surprisal"][4]
+        for on in (True, False)
+    ]
+    assert last[0] == pytest.approx(last[1], abs=1e-4)
+    assert tlb.word_surprisals(decoder, ["the\n cat."]).table["surprisal"].equals(whole)
+    with pytest.raises(tlb.InputError, match="single words"):
+        tlb.word_surprisals(decoder, ["the", "cat"])
     with pytest.raises(tlb.InputError, match="--segment"):
         tlb.word_surprisals(japanese, ["猫を見る"])
 
@@ -232,7 +241,26 @@ def test_erasure_removes_what_the_probe_reads(
 def test_the_erase_command(bert, folder_of, probes, treebanks, treebank_files, tmp_path, capsys):
     command = ["erase", str(folder_of("bert")), str(tmp_path), str(treebank_files[1]), "-n4"]
     probes.save(tmp_path)
-    assert main(command) == 1 and "full rank" in capsys.readouterr().err
+    assert main(command) == 1 and "mixture of layers" in capsys.readouterr().err
     tlb.train_probes(bert, *treebanks[:2], kind="tags", layers=[1, 2]).save(tmp_path)
     assert main([*command, "--layers=1,2", "--draws=1", "--format=json"]) == 0
-    assert [row["layer"] for row in json.loads(capsys.readouterr().out)] == [None, 1, 1, 1, 2, 2, 2]
+    rows = json.loads(capsys.readouterr().out)
+    assert [row["layer"] for row in rows] == [None, 1, 1, 1, 2, 2, 2]
+    assert rows[1]["rank"] <= len({tag for sentence in treebanks[0] for tag in sentence.upos})
+
+
+@one_lens
+def test_a_sheets_own_cells_come_back_as_they_went_in(decoder, tmp_path):
+    rows = [
+        "condition,item,id,rating,filler,good,bad",
+        "1,1,001,3.0,TRUE,The cat saw.,The cat see.",
+    ]
+    (sheet := tmp_path / "a.csv").write_text(
+        "\n".join([*rows, "2,2,002,4.5,FALSE,A cat saw.,A cat see."])
+    )
+    result = tlb.run_agreement(decoder, tlb.read_pairs(sheet), tmp_path / "out", by="item")
+    theirs = pd.read_csv(sheet).rename(columns={"item": "file_item"})
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out/items.csv")[list(theirs)], theirs)
+    pd.testing.assert_frame_equal(tlb.load_results(tmp_path / "out").items, result.items)
+    assert result.items["id"].tolist() == ["001", "002"]
+    assert tlb.to_latex(pd.DataFrame({"first": [1 / 3]})).splitlines()[4] == r"0.333 \\"

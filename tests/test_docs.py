@@ -35,7 +35,6 @@ NEEDS = {
     "docs/results/probing-study.md": "en_core_web_sm",
 }
 NEED_PROBES = {f"docs/guides/{page}.md" for page in ("agreement", "questions", "reports")}
-NEED_PROBES |= {"docs/tutorials/own-question.md"}
 # The experiments are cut down to the stand-ins' size.
 SMALLER = {
     "experiments": ["--min-candidates=1"],

@@ -30,7 +30,7 @@ def test_states_and_scores_are_hugging_faces(folder_of, treebanks, family):
 
 
 @pytest.mark.parametrize("saved_as", [hf.AutoModel, hf.AutoModelForSequenceClassification])
-@pytest.mark.parametrize("family", ["bert", "electra"])
+@pytest.mark.parametrize("family", ["bert", "modernbert"])
 def test_a_model_with_no_head_is_probed_but_scores_nothing(
     folder_of, treebanks, tmp_path, capfd, family, saved_as
 ):
@@ -60,7 +60,7 @@ def test_the_encoder_of_t5(folder_of, tmp_path, saved_as):
     assert_close_in_16_bits(tlb.word_states(tlb.load_model(folder), [["世界"]])[0], expected)
 
 
-@pytest.mark.parametrize("family", ["distilbert", "albert"])
+@pytest.mark.parametrize("family", ["distilbert", "albert", "flaubert"])
 def test_hooks_act_on_the_states_and_carry_gradients(folder_of, family):
     model, plain = tlb.load_model(folder_of(family)), zoo.load_plain(folder_of(family))
     tokens = model.to_tokens("the cat")
@@ -91,6 +91,21 @@ def test_a_japanese_model_with_mecab(tmp_path):
         tokens = tree_oracle.hidden_states(plain, [2, 5, 6, 7, 8, 9, 10, 3])
         expected = torch.stack([tokens[:, ids].mean(1) for ids in ([1], [2], [3, 4], [5], [6])], 1)
         assert_close_in_16_bits(tlb.word_states(tlb.load_model(tmp_path), [sentence])[0], expected)
+
+
+def test_a_saved_classifier_does_not_predict_through_its_tied_embeddings(folder_of, tmp_path):
+    folder = shutil.copytree(folder_of("gpt2"), tmp_path / "model")
+    hf.GPT2ForSequenceClassification.from_pretrained(folder_of("gpt2")).save_pretrained(folder)
+    with pytest.raises(tlb.InputError, match="no language-model head"):
+        tlb.score_sentences(tlb.load_model(folder), TEXTS)
+
+
+@pytest.mark.parametrize("family", ["t5", "xlm-r"])
+def test_an_outlier_in_half_precision_does_not_make_an_encoder_causal(folder_of, family):
+    plain = hf.AutoModel.from_pretrained(folder_of(family), dtype=torch.bfloat16)
+    plain.get_input_embeddings().weight.data[:, 0] = 1e4
+    model = tlb.load_model(plain)
+    assert model.to_tokens("の")[0, -1] == model.tokenizer.eos_token_id
 
 
 def test_a_model_that_shortens_its_text_is_refused(folder_of):

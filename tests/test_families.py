@@ -38,6 +38,7 @@ NAMES = {
     "deberta": "DeBERTa",
     "electra": "ELECTRA's generator",
     "albert": "ALBERT",
+    "flaubert": "FlauBERT",
     "convbert": "ConvBERT",
     "headless": "an encoder with no head",
     "t5": "T5's encoder",

@@ -68,13 +68,13 @@ def plain_tree_loss(name, sentence, points, bias, relations):
     return total / len(sentence)
 
 
-def plain_tag_loss(kind, sentence, points, bias):
+def plain_tag_loss(kind, sentence, points, bias, with_control):
     logits, total = (points + bias).unflatten(1, (2, -1)).log_softmax(-1), 0
     for word, tag in enumerate(initial(sentence)):
         if tag is not None:
             control = kind.targets(sentence)[word, 1]
             total -= logits[word, 0, list(kind.learnt["counts"]).index(str(tag))]
-            total -= logits[word, 1, control]
+            total -= logits[word, 1, control] if with_control else 0
     return total / len(sentence)
 
 
@@ -91,11 +91,11 @@ def test_the_loss_and_its_gradient(bert, treebanks, name):
         for rate in (0, 0.01)
     )
 
-    def loss(probe, projection, bias):
+    def loss(probe, projection, bias, with_control=True):
         def of(sentence, own):
             points = points_of(probe, own, projection)
             if name == "tags":
-                return plain_tag_loss(start.kind, sentence, points, bias)
+                return plain_tag_loss(start.kind, sentence, points, bias, with_control)
             return plain_tree_loss(name, sentence, points, bias, start.learnt["relations"])
 
         return sum(map(of, states.sentences, states)) / len(states)
@@ -107,7 +107,7 @@ def test_the_loss_and_its_gradient(bert, treebanks, name):
         clear = weight.grad.abs() > 1e-5
         assert clear.float().mean() > 0.5
         assert (weight - moved).sign()[clear].equal(weight.grad.sign()[clear])
-    expected = loss(after, after.projection, after.parameters["bias"]).item()
+    expected = loss(after, after.projection, after.parameters["bias"], with_control=False).item()
     assert after.dev_loss == pytest.approx(expected, 1e-4)
 
 
@@ -244,3 +244,13 @@ def test_the_polar_probe_reads_relations_from_directions(bert, treebanks, tmp_pa
                 right.append(bool(is_named) and (min(word, head), max(word, head)) in tree)
     assert probes.evaluate(bert, test).scores["labelled"].item() == pytest.approx(np.mean(right))
     assert np.mean(right) > 0.15
+
+
+def test_a_file_that_is_only_tagged(bert, tmp_path):
+    rows = [f"{n}\t{w}\t_\t{t}" + "\t_" * 6 for n, w, t in [(1, "the", "DET"), (2, "cat", "NOUN")]]
+    (tmp_path / "a.conllu").write_text("\n".join([*rows, "", *rows]))
+    tagged = tlb.read_treebank(tmp_path / "a.conllu")
+    probes = tlb.train_probes(bert, tagged, tagged, kind="tags", layers=0)
+    assert probes.evaluate(bert, tagged).scores["accuracy"].item() == 1
+    with pytest.raises(tlb.InputError, match="has no heads"):
+        tlb.train_probes(bert, tagged, tagged)

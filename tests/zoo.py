@@ -105,6 +105,9 @@ ENCODERS = {
     ),
     "electra": lambda: hf.ElectraConfig(**_MLP, embedding_size=16),
     "albert": lambda: hf.AlbertConfig(**_MLP, embedding_size=16),
+    "flaubert": lambda: hf.FlaubertConfig(
+        **_COMMON, emb_dim=WIDTH, n_layers=LAYERS, n_heads=HEADS, max_position_embeddings=64
+    ),
     "convbert": lambda: hf.ConvBertConfig(**_MLP, embedding_size=WIDTH),  # it reads its padding
 }
 
@@ -221,7 +224,8 @@ def save(folder, architecture, seed=0):
 
 
 def is_masked(source):
-    return "MaskedLM" in hf.AutoConfig.from_pretrained(source).architectures[0]
+    saved_as = hf.AutoConfig.from_pretrained(source).architectures[0]
+    return "MaskedLM" in saved_as or "Flaubert" in saved_as
 
 
 def load_plain(source, dtype=torch.float32):

@@ -61,9 +61,6 @@ class Lexicon:
         Args:
             words: The lemmas, each taken whole. Blank ones are left out.
             name: What results and messages call the lexicon.
-
-        Raises:
-            InputError: If there are no words.
         """
         lemmas = frozenset(map(_key, words)) - {""}
         if not lemmas:
@@ -95,9 +92,6 @@ def read_lexicon(source: LexiconSource, *, encoding: str = "utf-8") -> Lexicon:
 
     Returns:
         The lemmas, named after their sources.
-
-    Raises:
-        InputError: If a source is not found, or it is unclear which part of a line is the word.
     """
     if isinstance(source, Lexicon):
         return source

@@ -16,7 +16,7 @@ from transformer_lens_bigram.storage.atomic import PathLike
 
 _NAME_A_MODEL = "Give a hub name or a folder that holds a Hugging Face text model"
 _GIVE_TOKENIZER = "Name the one that it was trained with by --tokenizer (tokenizer=)"
-_UNUSED = re.compile(r"^decoder\.|pooler\.")  # weights that no pass of ours reaches
+_FINE_TUNED = ("Classification", "QuestionAnswering", "MultipleChoice")
 
 
 def load_tokenizer(name: PathLike, **source: Any) -> Any:
@@ -34,6 +34,14 @@ def load_config(name: PathLike, **source: Any) -> Any:
     from transformers import AutoConfig
 
     location = _locate(name)
+    if (
+        Path(location, "adapter_config.json").is_file()
+        and not Path(location, "config.json").is_file()
+    ):
+        raise InputError(
+            f"{name} holds an adapter, and no model. Load it with peft, and give load_model the "
+            "result of its merge_and_unload()."
+        )
     with failing_as(f"Cannot load {name}", _NAME_A_MODEL), without_advice():
         return AutoConfig.from_pretrained(location, **_safely(source))
 
@@ -64,14 +72,17 @@ def load_weights(name: PathLike, source: dict[str, Any], **options: Any) -> Any:
     weights.config.architectures = [type(weights).__name__]
     weights.name_or_path = weights.config.name_or_path = _locate(name)
 
-    missing = [key for key in report["missing_keys"] if not _UNUSED.search(key)]
+    unreached = re.compile(r"pooler\.|^decoder\." if config.is_encoder_decoder else r"pooler\.")
+    missing = [key for key in report["missing_keys"] if not unreached.search(key)]
     body = "" if weights.base_model is weights else f"{weights.base_model_prefix}."
     if lacking := [key for key in missing if key.startswith(body)]:
         raise InputError(
             f"{name} lacks weights, such as {min(lacking)}, which would be random. Check that "
             "its config.json belongs to these weights."
         )
-    return (weights.base_model if missing else weights).eval()
+    # A classifier's weights can fill a language-model head that they were never trained to be.
+    is_fine_tuned = any(saved.endswith(_FINE_TUNED) for saved in config.architectures or ())
+    return (weights.base_model if missing or is_fine_tuned else weights).eval()
 
 
 def _loader_for(config: Any) -> Any:

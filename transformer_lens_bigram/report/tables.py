@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from html import escape
 
 import pandas as pd
@@ -18,6 +18,7 @@ _MISSING = re.compile(r"-?NaN|-?nan|NA|N/A|n/a|<NA>|None|NULL|null|#[A-Z/0]+[!?]
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {"[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r'\texttt{"}'}
+_WORD_COLUMN = re.compile(r"(.*_)?word|token|first|second|good|bad")
 _ROWS_SHOWN = 60
 # A column of nothing but such names would be read back as numbers or booleans.
 _NO_TEXT = re.compile(r"[\d.]+(e[-+]?\d+)? *|true|false|inf|infinity", re.IGNORECASE)
@@ -46,7 +47,10 @@ def _quoted(frame: pd.DataFrame) -> pd.DataFrame:
             # A column that is named by a number is a rank, and holds tokens too.
             tokens = not of_sentences and (name in TOKEN_COLUMNS or isinstance(name, int))
             texts = [cell for cell in cells if isinstance(cell, str)]
-            written = quote if tokens or all(map(_NO_TEXT.fullmatch, texts)) else _label
+            # The user's own ids and conditions must read as they do in the user's own sheet.
+            is_theirs = of_sentences and not _WORD_COLUMN.fullmatch(str(name))
+            misread = not is_theirs and all(map(_NO_TEXT.fullmatch, texts))
+            written = quote if tokens or misread else _label
             shown[name] = values.map(
                 {cell: cell for cell in cells} | {t: written(t) for t in texts}
             )
@@ -98,7 +102,11 @@ def to_latex(frame: pd.DataFrame) -> str:
         return visible(str(value)).translate(str.maketrans(_LATEX))
 
     aligns = "".join("r" if kind.kind in "fiu" else "l" for kind in frame.dtypes)
-    tokens = [] if "sentence" in frame else frame.columns.intersection(TOKEN_COLUMNS)
+    tokens = (
+        []
+        if "sentence" in frame
+        else frame.select_dtypes(exclude="number").columns.intersection(TOKEN_COLUMNS)
+    )
     shown = frame.assign(**{name: frame[name].map(quote, na_action="ignore") for name in tokens})
     rows = [frame.columns, *shown.itertuples(index=False)]
     header, *body = (" & ".join(map(cell, row)) + r" \\" for row in rows)
@@ -116,10 +124,15 @@ def save_csv(frame: pd.DataFrame, path: PathLike) -> None:
     write_text("\ufeff" + render(frame, "csv"), path)
 
 
-def load_csv(path: PathLike) -> pd.DataFrame:
-    """The data frame that `save_csv`, or a command, wrote to `path`, with its exact tokens."""
+def load_csv(path: PathLike, *, text: Iterable[str] = ()) -> pd.DataFrame:
+    """The data frame that `save_csv`, or a command, wrote to `path`, with its exact tokens.
+
+    The columns that `text` names are never read as numbers, which keeps an id such as 007.
+    """
     options = {"keep_default_na": False, "na_values": [""], "float_precision": "round_trip"}
-    frame = pd.read_csv(absolute(path), low_memory=False, **options).rename(columns=unquoted)
+    frame = pd.read_csv(
+        absolute(path), low_memory=False, dtype=dict.fromkeys(text, str), **options
+    ).rename(columns=unquoted)
     for name, values in frame.items():
         if not pd.api.types.is_numeric_dtype(values):
             frame[name] = values.map({cell: _unquoted(cell) for cell in values.dropna().unique()})

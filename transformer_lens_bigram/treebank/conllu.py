@@ -37,6 +37,7 @@ def read_treebank(
     """Read sentences and their dependency trees from CoNLL-U, CoNLL-U Plus or CoNLL-X files.
 
     A sentence whose words are blanked out as `_` is left out and counted. Each file is read once.
+    One that is only tagged, with `_` for every head, gives sentences with no trees.
 
     Args:
         sources: Files, folders, globs, or a name such as `ud:English-EWT:train`.
@@ -83,12 +84,14 @@ def _without_blanked(sentences: list[Sentence]) -> list[Sentence]:
 
 
 def _read_file(path: Path, encoding: str, skip_invalid: bool) -> list[Sentence]:
-    sentences, invalid = [], []
+    sentences, invalid, only_tagged = [], [], False
     for number, (line, identifier, rows) in enumerate(_paragraphs(path, encoding), start=1):
         name = f"{path}, line {line}, sentence {number}"
         name += f" ({quote(identifier)})" if identifier else ""
+        has_no_heads = all(row[_HEAD] == "_" for row in rows)
+        only_tagged = has_no_heads if number == 1 else only_tagged
         try:
-            sentences.append(_sentence(rows, name, identifier))
+            sentences.append(_sentence(rows, name, identifier, only_tagged and has_no_heads))
         except InputError as error:
             invalid.append(f"{name}: {error}")
             if not skip_invalid:
@@ -163,7 +166,7 @@ def _row(line: str, columns: list[str], path: Path, number: int) -> Row:
     return row
 
 
-def _sentence(rows: list[Row], name: str, sent_id: str) -> Sentence:
+def _sentence(rows: list[Row], name: str, sent_id: str, only_tagged: bool) -> Sentence:
     words: list[Row] = []
     tokens: dict[int, tuple[Row, int]] = {}  # multiword tokens, by the place of their first word
     for row in rows:
@@ -176,14 +179,14 @@ def _sentence(rows: list[Row], name: str, sent_id: str) -> Sentence:
             if numbering[2]:
                 tokens[len(words)] = row, int(numbering[3])
                 continue
-        if not (row[_FORM] and _HEAD_NUMBER.fullmatch(row[_HEAD])):
+        if not (row[_FORM] and (only_tagged or _HEAD_NUMBER.fullmatch(row[_HEAD]))):
             raise InputError(f"Word {row[_ID]} lacks its form, or a number as its head.")
         words.append(row)
     text, spans = _as_written(words, tokens)
     forms, upos, feats, labels = (
         [sys.intern(row[column]) for row in words] for column in (_FORM, _UPOS, _FEATS, _LABEL)
     )
-    heads = [int(row[_HEAD]) for row in words]
+    heads = [] if only_tagged else [int(row[_HEAD]) for row in words]
     return Sentence(forms, heads, labels, upos, text, spans, name, feats, sent_id)
 
 

@@ -173,12 +173,7 @@ def as_sentences(items: Any, *, with_trees: bool = False) -> list[Sentence]:
             f"Expected a list of sentences, not one {type(items).__name__}. Put a single "
             "sentence in a list, and read a file with read_treebank."
         )
-    items = list(items)
-    if len(items) > 1 and all(isinstance(item, str) and " " not in item for item in items):
-        raise InputError(
-            f"{quote(items[0][:60])} and the rest are single words. Give a sentence as one string "
-            "in quotes, or in Python as a list of its own: [words]."
-        )
+    refuse_single_words(items := list(items))
     sentences = [
         item
         if isinstance(item, Sentence)
@@ -188,8 +183,16 @@ def as_sentences(items: Any, *, with_trees: bool = False) -> list[Sentence]:
         for item in items
     ]
     if with_trees and (bare := [sentence for sentence in sentences if not sentence.heads]):
-        raise InputError(f"{bare[0]} has no heads. Read sentences with read_treebank.")
+        raise InputError(f"{bare[0]} has no heads. Give sentences that have trees.")
     return sentences
+
+
+def refuse_single_words(items: Sequence[Any]) -> None:
+    if len(items) > 1 and all(isinstance(item, str) and " " not in item for item in items):
+        raise InputError(
+            f"{quote(items[0][:60])} and the rest are single words. Give a sentence as one string "
+            "in quotes, or in Python as a list of its own: [words]."
+        )
 
 
 def unsegmented(text: str) -> InputError:

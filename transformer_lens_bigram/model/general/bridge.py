@@ -99,7 +99,13 @@ class GeneralBridge(HookedRootModule):
         self.blocks: Any = nn.ModuleList(_Block() for _ in found.blocks)
         self._entered: list[int] = []  # for each pass under way, the blocks that it has entered
         self._routes = [Route(weights.get_input_embeddings(), after=self.hook_embed)]
-        self._routes += [Route(b, self._enter, self._leave) for b in dict.fromkeys(found.blocks)]
+        if found.joints:
+            self._routes += [Route(joint, after=self._enter) for joint in found.joints[:-1]]
+            self._routes.append(Route(found.joints[-1], after=self._leave))
+        else:
+            self._routes += [
+                Route(b, self._enter, self._leave) for b in dict.fromkeys(found.blocks)
+            ]
         guesses = self._inside(found.blocks, table) if found.causal and self.cfg.has_head else []
         self.setup()  # first, since it names every module that it finds
         self.original_model = weights

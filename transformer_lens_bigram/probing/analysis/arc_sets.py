@@ -30,6 +30,9 @@ def sets_of(
         if by not in arcs.columns:
             raise InputError(f"by must be a function or one of {', '.join(arcs)}, not {by!r}.")
         labels[by] = arcs[by]
+    for name in labels.select_dtypes("object"):  # a label may be a tuple, or of mixed types
+        if pd.api.types.infer_dtype(labels[name]).startswith("mixed"):
+            labels[name] = labels[name].map(str, na_action="ignore")
     groups = labels.groupby(list(labels.columns), sort=False)
     if not 1 <= groups.ngroups <= MOST_SETS:
         raise InputError(

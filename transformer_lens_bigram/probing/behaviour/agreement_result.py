@@ -54,9 +54,10 @@ class Agreement(Result):
 
         A tie is wrong. Beside it are the mean numbers of tokens, and the accuracy by each score.
         """
-        if (
-            column := {column_name(name): name for name in self.items}.get(column_name(by))
-        ) is None:
+        names = {column_name(name): name for name in self.items}
+        plain = column_name(by).removeprefix("file_")
+        spellings = (column_name(by), f"file_{plain}", plain)
+        if (column := next((names[one] for one in spellings if one in names), None)) is None:
             raise InputError(f"by must be one of {', '.join(self.items)}, not {by!r}.")
         groups = list(self.items.groupby(column, dropna=False))
         chosen = SCORES[self.provenance["scoring"].get("score", "sum")]

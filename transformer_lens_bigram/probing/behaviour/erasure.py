@@ -22,8 +22,12 @@ from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.residuals import stream_name
 from transformer_lens_bigram.model.taps import Hooks, Stage, Tap, tapped
+from transformer_lens_bigram.model.tokens.unknown import require_mostly_known
 from transformer_lens_bigram.probing.behaviour.agreement_items import agreement_pairs
-from transformer_lens_bigram.probing.behaviour.sentence_scores import totals_and_sizes
+from transformer_lens_bigram.probing.behaviour.sentence_scores import (
+    totals_and_sizes,
+    unknown_share,
+)
 from transformer_lens_bigram.probing.behaviour.subspaces import Basis, Removal, Spread
 from transformer_lens_bigram.probing.behaviour.token_scores import TokenScorer
 from transformer_lens_bigram.probing.probes.trained import Probes
@@ -37,7 +41,14 @@ if TYPE_CHECKING:
 
 
 def _basis_of(probes: Probes, layer: int | None, seed: int | None) -> Basis:
-    basis = orth(probes.probe(layer=layer, seed=seed).projection.double().numpy(), 1e-6)
+    if (kind := probes.require_kind()).cumulative:
+        raise InputError(
+            "These probes read a mixture of layers, so their subspace lies in no one layer. Train "
+            "probes with --kind single."
+        )
+    basis = orth(
+        kind.subspace(probes.probe(layer=layer, seed=seed).projection).double().numpy(), 1e-6
+    )
     if basis.shape[1] == len(basis):
         raise InputError(
             "This probe has full rank, so removing it would remove everything. Train one with a "
@@ -59,7 +70,7 @@ def erase_probe(
 
     Args:
         model: The model that the probes were trained on.
-        probes: Probes of less than full rank, best of a kind that reads one layer.
+        probes: Probes that read one layer, and have less than full rank.
         sentences: Some sentences, whose mean state takes the place of what is removed.
         layer: The layer of the probe, and of the stream. By default, that of lowest dev loss.
         seed: The seed of the probe. By default, the first.
@@ -111,7 +122,7 @@ def evaluate_erasure(
 
     Args:
         model: The model that the probes were trained on.
-        probes: Probes of less than full rank, best of a kind that reads one layer.
+        probes: Probes that read one layer, and have less than full rank.
         sentences: Some sentences, such as the dev set, which give the states' mean and variance.
         pairs: `MinimalPair`s, or (good, bad) texts. By default, those of `agreement_pairs`.
         layers: The layers to try, one at a time. By default, that of lowest dev loss.
@@ -126,6 +137,7 @@ def evaluate_erasure(
     scorer = TokenScorer(model, masking=masking, bos=probes.settings["bos"])
     given = agreement_pairs() if pairs is None else as_pairs(pairs)
     texts = [text for pair in given for text in (pair.good, pair.bad)]
+    require_mostly_known(unknown_share(model, texts), "these pairs' words")
     chosen = checked_layers(model, probes.probe().layer if layers is None else layers)
     bases = {layer: _basis_of(probes, layer, None) for layer in chosen}
     states = probes.states(model, sentences, chosen, cache=cache, progress=progress)

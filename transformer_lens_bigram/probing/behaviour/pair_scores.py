@@ -63,8 +63,7 @@ def _other_columns(pairs: list[MinimalPair], taken: set[str]) -> pd.DataFrame:
         values = [pair.columns.get(name) for pair in pairs]
         if name == "condition" and values == [pair.condition for pair in pairs]:
             continue
-        cells = typed(pd.Series(list(map(as_text, values))))
-        if {type(value) for value in values} - {type(None)} == {bool}:
-            cells = pd.Series(values, dtype="boolean")
-        columns[f"file_{name}" if name in taken else name] = cells
+        columns[f"file_{name}" if name in taken else name] = typed(
+            pd.Series([*map(as_text, values)])
+        )
     return pd.DataFrame(columns, index=range(len(pairs)))

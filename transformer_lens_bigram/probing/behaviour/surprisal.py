@@ -8,7 +8,6 @@ Schuler (2024) and of Pimentel and Meister (2024) moves this term back by one wo
 """
 
 import logging
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -27,7 +26,12 @@ from transformer_lens_bigram.probing.behaviour.token_scores import Text, TokenSc
 from transformer_lens_bigram.result import Result
 from transformer_lens_bigram.storage.atomic import PathLike
 from transformer_lens_bigram.treebank.alignment import Aligned, align
-from transformer_lens_bigram.treebank.sentence import Sentence, Sentences, unsegmented
+from transformer_lens_bigram.treebank.sentence import (
+    Sentence,
+    Sentences,
+    refuse_single_words,
+    unsegmented,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -88,7 +92,8 @@ def word_surprisals(
     Args:
         model: A masked or causal model.
         texts: A list of `Sentence`s, of lists of words, or of texts. A text is cut at its spaces
-            alone, so punctuation stays on its word, as a reader sees it.
+            alone, so punctuation stays on its word, as a reader sees it. Any run of white space
+            is read as one space.
         boundary: Whether a causal model's word includes the chance that it ends there, and not that
             of the word before. Without it, the words sum to minus `score_sentences`.
         masking: What a masked model does not see: the "token", or the rest "within-word" too.
@@ -99,7 +104,8 @@ def word_surprisals(
     scorer = TokenScorer(model, masking=masking, bos=bos)
     if isinstance(texts, str | Sentence) or not isinstance(texts, Iterable):
         raise InputError("Expected a list of texts. Put a single one in a list.")
-    sentences, vocabulary = list(map(_as_sentence, texts)), scorer.vocabulary
+    sentences, vocabulary = list(map(_as_sentence, texts := list(texts))), scorer.vocabulary
+    refuse_single_words(texts)
     starts = _word_starts(vocabulary) if boundary and scorer.causal else None
     read, aligned = [], []
     for sentence, tokens in zip(sentences, align(vocabulary, sentences), strict=True):
@@ -127,18 +133,17 @@ def _as_sentence(item: Sentence | str | Sequence[str]) -> Sentence:
     if isinstance(item, Sentence):
         return item
     if isinstance(item, str):
-        spans = [word.span() for word in re.finditer(r"\S+", item)]
-        if len(spans) == 1 and len(item.strip()) > 1 and UNSPACED.search(item):
+        if len(words := item.split()) == 1 and len(words[0]) > 1 and UNSPACED.search(item):
             raise unsegmented(item)
-        if not spans:
+        if not words:
             raise InputError("One of the texts is empty. Leave it out.")
-        return Sentence([item[start:end] for start, end in spans], text=item, spans=spans)
+        return Sentence(words)
     text, spans = "", []
-    for word in (words := Sentence(item).words):
+    for word in Sentence(item).words:
         if text and not (UNSPACED.match(text[-1]) or UNSPACED.match(word)):
             text += " "
         spans.append((len(text), len(text := text + word)))
-    return Sentence(words, text=text, spans=spans)
+    return Sentence(item, text=text, spans=spans)
 
 
 def _word_starts(vocabulary: Vocabulary) -> Bool[np.ndarray, " vocabulary"] | None:
@@ -168,8 +173,8 @@ def _by_word(
     owners, count = _owners(tokens), len(sentence)
     log_probs = values[: len(owners), 0].copy()
     if starts is not None:
-        # Text with no spaces has no such boundary, not even at its end.
-        spaced_end = starts[tokens.ids[1:]].any() or not UNSPACED.search(sentence.text)
+        # A script with no spaces has no such boundary, not even at the end.
+        spaced_end = not UNSPACED.search(sentence.words[-1])
         ends = np.append(starts[tokens.ids[1:]] & (np.diff(owners) > 0), spaced_end)
         moved = np.where(ends, values[1:, 1], 0)
         log_probs += moved - np.append(0, moved[:-1])

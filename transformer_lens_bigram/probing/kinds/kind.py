@@ -97,6 +97,12 @@ class ProbeKind(ABC):
             parameters: The probes' weights, but for the projection.
         """
 
+    def subspace(
+        self, projection: Float[Tensor, "d_model rank"]
+    ) -> Float[Tensor, "d_model column"]:
+        """The columns of a trained `projection` that erasure removes. By default, all of them."""
+        return projection
+
     def pooled(
         self, measure: str, by_length: Mapping[int, Float[np.ndarray, "probe item"]]
     ) -> Float[np.ndarray, " probe"]:

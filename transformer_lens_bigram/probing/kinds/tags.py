@@ -102,7 +102,12 @@ class Tags(WordKind):
         return (points + parameters["bias"][:, None, None]).unflatten(-1, (2, -1))
 
     def word_losses(self, points: Tensor, rows: Rows, parameters: Parameters) -> Tensor:
-        return cross_entropy(self._logits(points, parameters), rows.targets).sum(-1)
+        real, control = cross_entropy(self._logits(points, parameters), rows.targets).unbind(-1)
+        # The control task learns, but has no say in which epoch and layer count as the best.
+        return real + (control - control.detach())
+
+    def subspace(self, projection: Tensor) -> Tensor:
+        return projection[:, : len(self._places)]
 
     def scores(
         self, points: Tensor, sentences: Sequence[Sentence], parameters: Parameters

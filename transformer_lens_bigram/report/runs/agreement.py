@@ -72,7 +72,7 @@ def run_agreement(
     scoring: dict[str, Any] = {"parser": parser, "masking": masking, "bos": bos}
     scoring |= {"score": score, "unigrams": unigrams}
     known = {"condition", "lengths", *(name for pair in given for name in pair.columns)}
-    if column_name(by) not in map(column_name, known):
+    if not {column_name(by), column_name(by).removeprefix("file_")} & {*map(column_name, known)}:
         raise InputError(f"by must be one of {', '.join(sorted(known))}, not {by!r}.")
     with nullcontext() if folder is None else AGREEMENT.claim(folder, overwrite) as out:
         if out and out.before:
@@ -119,6 +119,7 @@ def save_agreement(
     if layouts:
         tables["layouts"], figures["layouts"] = layouts.points, layouts.plot()
     record["notes"] = result.notes
+    record["text_columns"] = list(items.select_dtypes(exclude=["number", "bool", "boolean"]))
     files = writers(tables, figures)
     if result.probed:
         files |= writers({"item-layers": result.probed.scores}, {}) | arc_writers(

@@ -90,7 +90,8 @@ def _probing(run: SavedRun) -> Result:
 
 
 def _agreement(run: SavedRun) -> Result:
-    items = run.table("items").drop(columns="item").fillna({"condition": ""})
+    items = run.table("items", run.record.get("text_columns", ()))
+    items = items.drop(columns="item").fillna({"condition": ""})
     provenance: dict[str, Any] = {"unknown_share": math.nan} | run.provenance
     if (made := provenance.pop("probed", None)) is None:
         return Agreement(items, [], None, provenance)

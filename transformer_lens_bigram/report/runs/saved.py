@@ -1,6 +1,6 @@
 """Finding the finished runs in a folder, and reading their files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,8 +30,8 @@ class SavedRun:
     def file(self, file: str) -> Path:
         return BY_NAME[self.name].checked(self.folder, self.record, file)
 
-    def table(self, name: str) -> pd.DataFrame:
-        return load_csv(self.file(f"{name}.csv"))
+    def table(self, name: str, text: Iterable[str] = ()) -> pd.DataFrame:
+        return load_csv(self.file(f"{name}.csv"), text=text)
 
     def table_if_held(self, name: str) -> pd.DataFrame | None:
         return self.table(name) if self.holds(f"{name}.csv") else None

@@ -76,6 +76,8 @@ def read_pairs(
 ) -> list[MinimalPair]:
     """Read the minimal pairs of tables and JSON files, such as BLiMP's.
 
+    It is an error if it is unclear which sentence is the good one, or whether a line is a pair.
+
     Args:
         sources: A file, a folder or a glob, or several. A file is read once, however many names
             or exact copies lead to it.
@@ -86,9 +88,6 @@ def read_pairs(
 
     Returns:
         The pairs in the order of the files and their lines, with no trees.
-
-    Raises:
-        InputError: If it is unclear which sentence is the good one, or whether a line is a pair.
     """
     chosen = as_sides(columns)
     endings = (".txt",) if chosen in _LINE_ORDERS else (".jsonl", ".csv", ".tsv")
