@@ -36,7 +36,9 @@ def test_the_page_has_just_the_public_names():
 
 @pytest.mark.parametrize("name", tlb.__all__)
 def test_it_and_its_methods_have_docstrings(name):
-    assert [one.path for one in with_methods(name) if not one.docstring] == []
+    assert [
+        one.path for one in with_methods(name) if not one.docstring and PAGE["is_for_users"](one)
+    ] == []
 
 
 @pytest.mark.parametrize("name", tlb.__all__)

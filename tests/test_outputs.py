@@ -94,7 +94,7 @@ def test_every_option_for_a_path_says_whether_it_is_read_or_written():
     for name, parser in commands.choices.items():
         for action in parser._actions:
             if action.metavar in ("FILE", "DIR", "MODEL") and action.dest != "folders":
-                kind = type(action.type("x.txt"))
+                kind = type(action.type("x.png" if action.dest == "plot" else "x.txt"))
                 assert kind.__module__ == paths.__name__, (name, action.dest)
 
 

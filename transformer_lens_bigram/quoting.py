@@ -4,6 +4,8 @@ import json
 import re
 
 JSON_STRING = re.compile(r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"')
+# What pandas, R or a spreadsheet would read as a missing value.
+_MISSING = re.compile(r"-?NaN|-?nan|NA|N/A|n/a|<NA>|None|NULL|null|#[A-Z/0]+[!?]?( N/A)?|-?1\.#\w+")
 
 
 def quote(text: str) -> str:
@@ -12,6 +14,13 @@ def quote(text: str) -> str:
     if quoted.isprintable():
         return quoted
     return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in quoted)
+
+
+def quote_if_needed(text: str) -> str:
+    """The text as it is, unless it could be read as a formula, a missing value or other text."""
+    is_formula = len(text) > 1 and text[0] in "=+-@"
+    is_unclear = not text.isprintable() or text != text.strip() or JSON_STRING.fullmatch(text)
+    return quote(text) if text and (is_formula or is_unclear or _MISSING.fullmatch(text)) else text
 
 
 def unquoted(text: str) -> str:

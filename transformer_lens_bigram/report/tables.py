@@ -8,13 +8,11 @@ from html import escape
 import pandas as pd
 from rich.cells import cell_len
 
-from transformer_lens_bigram.quoting import JSON_STRING, quote, unquoted, visible
+from transformer_lens_bigram.quoting import quote, quote_if_needed, unquoted, visible
 from transformer_lens_bigram.storage.atomic import PathLike, absolute, write_text
 
 # These hold the users' text. Quoted, it is never a formula, a missing value or a control code.
 TOKEN_COLUMNS = ("query", "token", "other_token", "first", "second")
-# What pandas, R or a spreadsheet would read as a missing value.
-_MISSING = re.compile(r"-?NaN|-?nan|NA|N/A|n/a|<NA>|None|NULL|null|#[A-Z/0]+[!?]?( N/A)?|-?1\.#\w+")
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {"[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r'\texttt{"}'}
@@ -33,7 +31,7 @@ def render(frame: pd.DataFrame, form: str) -> str:
         return _aligned(shown)
     for name in shown.select_dtypes(["bool", "boolean"]):
         shown[name] = shown[name].map({True: "TRUE", False: "FALSE"})  # as R needs them
-    return shown.rename(columns=lambda name: _label(str(name))).to_csv(
+    return shown.rename(columns=lambda name: quote_if_needed(str(name))).to_csv(
         index=False, lineterminator="\n"
     )
 
@@ -50,7 +48,7 @@ def _quoted(frame: pd.DataFrame) -> pd.DataFrame:
             # The user's own ids and conditions must read as they do in the user's own sheet.
             is_theirs = of_sentences and not _WORD_COLUMN.fullmatch(str(name))
             misread = not is_theirs and all(map(_NO_TEXT.fullmatch, texts))
-            written = quote if tokens or misread else _label
+            written = quote if tokens or misread else quote_if_needed
             shown[name] = values.map(
                 {cell: cell for cell in cells} | {t: written(t) for t in texts}
             )
@@ -82,13 +80,6 @@ def render_first(frames: list[pd.DataFrame], form: str | None) -> str:
     if form in ("csv", "json"):
         return render(frames[0], form)
     return "\n".join(render(frame, form or "table") for frame in frames)
-
-
-def _label(text: str) -> str:
-    """The text as it is, unless it could be read as a formula, a missing value or other text."""
-    is_formula = len(text) > 1 and text[0] in "=+-@"
-    is_unclear = not text.isprintable() or text != text.strip() or JSON_STRING.fullmatch(text)
-    return quote(text) if text and (is_formula or is_unclear or _MISSING.fullmatch(text)) else text
 
 
 def to_latex(frame: pd.DataFrame) -> str:

@@ -17,7 +17,7 @@ from transformer_lens.hook_points import HookPoint
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.borrowing import replaced, undoing
 from transformer_lens_bigram.model.general.heads import Heads
-from transformer_lens_bigram.model.general.routing import Route, part_named
+from transformer_lens_bigram.model.general.routing import Edit, Route, part_named
 from transformer_lens_bigram.model.general.survey import context_length, position_table, survey
 from transformer_lens_bigram.model.hooking import activations, undisturbed
 from transformer_lens_bigram.model.residuals import special_tokens
@@ -60,6 +60,11 @@ class _Block(nn.Module):
         self.hook_resid_pre, self.hook_resid_post = HookPoint(), HookPoint()
 
 
+def _copying_route(joint: nn.Module, edit: Edit) -> Route:
+    """XLM writes to its stream, which must change neither a cache nor a backward hook's view."""
+    return Route(joint, after=lambda stream: edit(stream).clone())
+
+
 class GeneralBridge(HookedRootModule):
     """It gives logits, or if the model has no language-model head, its last hidden states.
 
@@ -100,8 +105,8 @@ class GeneralBridge(HookedRootModule):
         self._entered: list[int] = []  # for each pass under way, the blocks that it has entered
         self._routes = [Route(weights.get_input_embeddings(), after=self.hook_embed)]
         if found.joints:
-            self._routes += [Route(joint, after=self._enter) for joint in found.joints[:-1]]
-            self._routes.append(Route(found.joints[-1], after=self._leave))
+            edits = [*[self._enter] * len(found.blocks), self._leave]
+            self._routes += map(_copying_route, found.joints, edits)
         else:
             self._routes += [
                 Route(b, self._enter, self._leave) for b in dict.fromkeys(found.blocks)

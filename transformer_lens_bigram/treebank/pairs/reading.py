@@ -9,7 +9,7 @@ from typing import Any
 
 from transformer_lens_bigram.corpus.repeats import without_copies
 from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.quoting import JSON_STRING, quote, unquoted
+from transformer_lens_bigram.quoting import JSON_STRING, quote, quote_if_needed, unquoted
 from transformer_lens_bigram.storage.atomic import Sources
 from transformer_lens_bigram.storage.listing import distinct_files, plain_name
 from transformer_lens_bigram.storage.records import at_line, is_json, json_values, read_lines
@@ -146,16 +146,12 @@ def _table_entries(sides: Sides, records: list[Record], titles: dict[str, str]) 
     quoted = (JSON_STRING.fullmatch(record[side]) for _, record in records for side in sides)
     ours = all(quoted) or "good_score" in records[0][1]
     for number, record in records:
-        if ours:
-            cells = {name: unquoted(cell) for name, cell in record.items()}
-            yield (
-                number,
-                cells[sides[0]],
-                cells[sides[1]],
-                *_entry(number, cells, sides, titles)[3:],
-            )
-        else:
-            yield _entry(number, record, sides, titles)
+        cells = {
+            name: unquoted(cell) if ours or quote_if_needed(unquoted(cell)) == cell else cell
+            for name, cell in record.items()
+        }
+        entry = _entry(number, cells, sides, titles)
+        yield (number, cells[sides[0]], cells[sides[1]], *entry[3:]) if ours else entry
 
 
 def _entry(number: int, record: dict[str, Any], sides: Sides, titles: dict[str, str]) -> Entry:
