@@ -49,13 +49,14 @@ PLUMBING = {
         "targets",
         "word_losses",
     },
-    "WordKind": {"loss", "word_losses"},
+    "Rows": {"mean", "of"},
+    "WordKind": {"loss"},
     "Recipe": {"decay", "epochs", "rank_for", "steps"},
     "WordStates": {"near", "read", "summary"},
     "_Structural": {"pooled"},
 }
 # Users get instances of these, and of their subclasses, from functions.
-NOT_CONSTRUCTED = {"Lexicon", "Result", "WordStates"}
+NOT_CONSTRUCTED = {"Lexicon", "Result", "Rows", "WordStates"}
 
 
 def public_objects(package: griffe.Module) -> dict[str, griffe.Object]:

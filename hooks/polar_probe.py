@@ -16,7 +16,7 @@ import transformer_lens_bigram as tlb
 ANGULAR_WEIGHT = 1
 
 
-class Polar(tlb.DistanceProbe):
+class Polar(tlb.WordKind, tlb.DistanceProbe):
     cumulative = False
 
     def learn(self, sentences):
@@ -34,29 +34,32 @@ class Polar(tlb.DistanceProbe):
         return torch.cat([arcs, super().targets(sentence)], 1)
 
     def cosines(self, points, heads, parameters):
-        """Of each word's arc with each relation's direction: [probe, word, relation]."""
+        """Of each word's arc with each relation's direction: [probe, row, word, relation]."""
+        arcs = points - points[:, torch.arange(len(heads))[:, None], heads.clamp(min=0)]
         # Two words that share a token have an arc of length 0, and so no direction.
-        arcs = normalize(points - points[:, heads], dim=-1, eps=0.01)
-        return arcs @ normalize(parameters["directions"], dim=1)
+        lengths = (arcs.square().sum(-1, keepdim=True) + 1e-4).sqrt()
+        return arcs @ normalize(parameters["directions"], dim=1)[:, None] / lengths
 
-    def loss(self, points, targets, parameters):
-        heads, relations = targets[:, 0], targets[:, 1]
+    def word_losses(self, points, rows, parameters):
+        heads, relations = rows.targets[..., 0], rows.targets[..., 1]
         wanted = one_hot(relations.clamp(min=0), len(self.learnt))
-        errors = (self.cosines(points, heads, parameters) - wanted).square()
+        errors = (self.cosines(points, rows.starts + heads, parameters) - wanted).square()
         # An arc's own relation weighs as much as all the others together.
-        angular = (errors * wanted).sum(-1) + errors.mean(-1)
-        angular = (angular * ((heads >= 0) & (relations >= 0))).mean(1)
-        return super().loss(points, targets[:, 2:], parameters) + ANGULAR_WEIGHT * angular
+        angular = (errors * (wanted + 1 / len(self.learnt))).sum(-1)
+
+        products = points @ points.mT
+        norms = products.diagonal(dim1=-2, dim2=-1)
+        distances = norms[..., None] + norms[..., None, :] - 2 * products
+        structural = rows.pair_means(lambda gold: (distances - gold).abs(), first=2)
+        return structural + ANGULAR_WEIGHT * angular * ((heads >= 0) & (relations >= 0))
 
     def scores(self, points, sentences, parameters):
         """An arc is `labelled` if it is in the tree, and points along its own relation."""
-        right = []
-        for own, sentence in zip(points.unbind(1), sentences, strict=True):
-            (heads, relations), marks = self.targets(sentence)[:, :2].T, sentence.punctuation
-            cosines = self.cosines(own, heads.to(own.device), parameters).cpu()
-            # The nearest axis gives the relation, and the sign says which end is the head.
-            nearest = torch.cat([cosines, -cosines], -1).argmax(-1)
-            scored = [h >= 0 and not (marks[w] or marks[h]) for w, h in enumerate(heads.tolist())]
-            right.append((nearest == relations)[:, torch.tensor(scored)])
+        heads, relations = torch.stack([self.targets(s)[:, :2] for s in sentences]).unbind(-1)
+        cosines = self.cosines(points, heads.to(points.device), parameters).cpu()
+        # The nearest axis gives the relation, and the sign says which end is the head.
+        nearest = torch.cat([cosines, -cosines], -1).argmax(-1)
+        words = ~torch.tensor([sentence.punctuation for sentence in sentences])
+        scored = words & (heads >= 0) & words.gather(1, heads.clamp(min=0))
         scores = super().scores(points, sentences, parameters)
-        return scores | {"labelled": scores["uuas"] & torch.cat(right, 1).numpy()}
+        return scores | {"labelled": scores["uuas"] & (nearest == relations)[:, scored].numpy()}

@@ -64,6 +64,8 @@ from .probing.behaviour.sentence_scores import score_sentences as score_sentence
 from .probing.behaviour.surprisal import Surprisals as Surprisals
 from .probing.behaviour.surprisal import word_surprisals as word_surprisals
 from .probing.comparison import compare_probes as compare_probes
+from .probing.kinds.by_word import Rows as Rows
+from .probing.kinds.by_word import WordKind as WordKind
 from .probing.kinds.kind import ProbeKind as ProbeKind
 from .probing.kinds.structural import DistanceProbe as DistanceProbe
 from .probing.kinds.tags import Tags as Tags

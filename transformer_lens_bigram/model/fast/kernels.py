@@ -178,5 +178,6 @@ class KernelChooser:
 
 
 def _has_quick_onednn() -> bool:
-    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    return is_x86 and torch.backends.mkldnn.is_available()
+    """With only AVX2, torch's default is the quicker. It leaves AMD's AVX-512 unused."""
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return has_avx512 and torch.backends.mkldnn.is_available()

@@ -1,7 +1,7 @@
 """Kinds whose loss is a mean over words. A whole batch of theirs goes through autograd at once."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,14 @@ NO_TARGET = -1
 
 @dataclass(frozen=True)
 class Rows:
-    """Sentences that share rows. At each place are the first place and the length of its own."""
+    """A batch in which several sentences share a row. Padding has -1 everywhere.
+
+    Attributes:
+        targets: What the kind's `targets` gave for the word at each place.
+        starts: The place of the first word of its sentence.
+        lengths: The number of words in its sentence.
+        sentences: The number of sentences in the batch.
+    """
 
     targets: Int[Tensor, "row place target"]
     starts: Int[Tensor, "row place"]
@@ -42,6 +49,21 @@ class Rows:
         """Which two places are of one sentence."""
         return self.starts[:, :, None] == self.starts[:, None, :]
 
+    def pair_means(
+        self, loss: Callable[[Tensor], Tensor], first: int
+    ) -> Float[Tensor, "probe row place"]:
+        """Each word's mean loss over the words of its sentence, for targets that concern pairs.
+
+        Args:
+            loss: From those targets, as `[row, place, place]`, to each probe's loss on each pair.
+            first: Where among a word's targets those for its sentence's words begin.
+        """
+        within = (
+            torch.arange(self.starts.shape[1], device=self.starts.device) - self.starts[..., None]
+        )
+        by_pair = self.targets.gather(2, (first + within).clamp(0, self.targets.shape[2] - 1))
+        return (loss(by_pair) * self.together).sum(-1) / self.lengths
+
     def mean(self, losses: Float[Tensor, "probe row place"]) -> Float[Tensor, " probe"]:
         """Over each sentence's words, and then over the sentences."""
         weights = (self.lengths > 0) / (self.lengths * self.sentences)
@@ -49,13 +71,22 @@ class Rows:
 
 
 class WordKind(ProbeKind):
-    """Its `targets` are whole numbers, as [word, target]."""
+    """A `ProbeKind` that gives `word_losses` in place of `loss`, and so trains much faster.
+
+    Its `targets` are whole numbers, as `[word, target]`.
+    """
 
     @abstractmethod
     def word_losses(
         self, points: Float[Tensor, "probe row place rank"], rows: Rows, parameters: Parameters
     ) -> Float[Tensor, "probe row place"]:
-        """Each word's loss. That of padding must only be finite."""
+        """Each word's loss, as `[probe, row, place]`. That of padding must only be finite.
+
+        Args:
+            points: The batch's words in each probe's space, as `[probe, row, place, rank]`.
+            rows: Their targets, and which sentence each belongs to.
+            parameters: The probes' weights, but for the projection.
+        """
 
     def loss(self, points: Tensor, targets: Tensor, parameters: Parameters) -> Tensor:
         rows = Rows.of([(0, slice(0, len(targets)))], [targets], points[:, None])

@@ -116,9 +116,7 @@ class DepProbe(LabelledTrees):
 
     def word_losses(self, points: Tensor, rows: Rows, parameters: Parameters) -> Tensor:
         distances, logits = self._parts(points, parameters)
-        within = torch.arange(points.shape[2], device=points.device) - rows.starts[..., None]
-        gold = rows.targets.gather(2, (1 + within).clamp(0, rows.targets.shape[2] - 1))
-        errors = ((distances - gold).abs() * rows.together).sum(-1) / rows.lengths
+        errors = rows.pair_means(lambda gold: (distances - gold).abs(), first=1)
         return errors + cross_entropy(logits, rows.targets[..., 0])
 
     def costs(self, points: Points, parameters: Parameters) -> Tensor:
