@@ -239,3 +239,10 @@ def test_a_start_is_asked_only_about_the_tokens_that_it_starts(decoder, counts):
         return torch.ones(1, 1, 1)
 
     assert tlb.fit_pattern(decoder, counts, [], start=no_special_token, steps=1).token_ids.min() > 0
+
+
+@pytest.mark.only_if(zoo.LENS >= (3, 9), "needs the bridge")
+def test_a_fit_computes_no_queries_and_keys(decoder, counts, caplog):
+    with caplog.at_level("INFO", "transformer_lens_bigram"):
+        tlb.fit_pattern(decoder, counts, [], steps=2)
+    assert "Shortcuts in use: queries and keys" in caplog.text

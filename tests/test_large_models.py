@@ -187,7 +187,7 @@ def test_the_device_can_be_left_to_accelerate(folder_of, oracle):
     assert_close(found, oracle.log_probs(EVERY_TOKEN, "fl"))
 
 
-@pytest.mark.only_if("bridge" in zoo.CLASSES, "needs the bridge")
+@pytest.mark.only_if(zoo.LENS >= (4, 0), "earlier bridges refuse offloading")
 @pytest.mark.parametrize(
     ("family", "large"), [("qwen3", "int4"), ("qwen3", "offloaded"), ("gpt2", "offloaded")]
 )

@@ -31,7 +31,9 @@ class Replay(Shortcut):
     @contextmanager
     def watching(self) -> Iterator[None]:
         def record(module: nn.Module, inputs: Any, output: Any) -> None:
-            self._first_rows[module] = tree_map_only(Tensor, lambda t: t[:1].clone(), output)
+            # Detached, since a fit's trial pass builds a graph, which is then used up.
+            rows = tree_map_only(Tensor, lambda t: t[:1].detach().clone(), output)
+            self._first_rows[module] = rows
 
         with ExitStack() as stack:
             for module in self._modules:
