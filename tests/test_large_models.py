@@ -174,8 +174,8 @@ def test_a_checkpoint_in_eight_bits(folder_of, treebanks, counts, tmp_path, fami
     assert abs(uuas[0] - uuas[1]).item() < 0.05
     if family == "gpt2":
         found = tlb.next_log_probs(model, EVERY_TOKEN, pattern="fl", batch_size=zoo.TOKENS)
-        theirs = Oracle(hf.AutoModelForCausalLM.from_pretrained(tmp_path), zoo.TOKENS)
-        assert_close(found, theirs.log_probs(EVERY_TOKEN, "fl"), 0.05)
+        theirs = Oracle(model.original_model, zoo.TOKENS)
+        assert_close(found, theirs.log_probs(EVERY_TOKEN, "fl"), 1e-3)
         assert len(tlb.evaluate_next_words(model, counts, top_n=3).summary)
     with pytest.raises(tlb.InputError, match="quantised already"):
         tlb.load_model(tmp_path, dtype="int4")

@@ -106,7 +106,12 @@ ENCODERS = {
     "electra": lambda: hf.ElectraConfig(**_MLP, embedding_size=16),
     "albert": lambda: hf.AlbertConfig(**_MLP, embedding_size=16),
     "flaubert": lambda: hf.FlaubertConfig(
-        **_COMMON, emb_dim=WIDTH, n_layers=LAYERS, n_heads=HEADS, max_position_embeddings=64
+        **_COMMON,
+        pad_index=0,
+        emb_dim=WIDTH,
+        n_layers=LAYERS,
+        n_heads=HEADS,
+        max_position_embeddings=64,
     ),
     "convbert": lambda: hf.ConvBertConfig(**_MLP, embedding_size=WIDTH),  # it reads its padding
 }
