@@ -21,7 +21,7 @@ def every(decoder, counts, bert, probes, treebanks):
     tasks = {"tasks": ["next", "context", "phrases"], "min_candidates": 2, "patterns": "fl"}
     evaluations = tlb.sweep_evaluations(decoder, {"text": counts}, **tasks)
     runs = tlb.sweep_probes(bert, *few, kind="depth", layers=1)
-    narrow = tlb.train_probes(bert, *few[:2], layers=1, recipe=tlb.Recipe(rank=2))
+    narrow = tlb.train_probes(bert, *few[:2], layers=1, kind="single", recipe=tlb.Recipe(rank=2))
     return [
         tlb.next_words(decoder, range(20)),
         tlb.phrase_words(decoder, ["the cat"]),

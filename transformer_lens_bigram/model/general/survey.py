@@ -49,6 +49,12 @@ def survey(weights: Any, name: str) -> Survey:
         routes += [Route(joint, after=_keeper(leaving)) for joint in joints[1:]]
     with replaced(route.change() for route in routes):
         weights(tokens, attention_mask=mask)
+    if not all(stream.isfinite().all() for stream in leaving):
+        precision = str(leaving[0].dtype).removeprefix("torch.")
+        raise InputError(
+            f"{name} gives values that are not finite in {precision}. Load it in float32 or "
+            "bfloat16, and check that its weights are sound."
+        )
     if not _are_one_stream(entering, leaving, len(tokens)):
         raise InputError(
             f"{name} has no single stack of blocks with a state for each token. Use a model "
