@@ -104,7 +104,7 @@ def test_kernels_keep_gradients_right_beside_a_residual(kernel, trainable):
 
 def test_only_a_large_job_goes_to_onednn_and_only_where_it_is_quick(monkeypatch):
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
-    for processor, expected in (("AVX2", "onednn"), ("DEFAULT", "torch")):
+    for processor, expected in (("AVX512", "onednn"), ("AVX2", "torch"), ("DEFAULT", "torch")):
         monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda p=processor: p)
         chosen = [kernels.KernelChooser(10**8).for_job(tokens).name for tokens in (10, 10_000)]
         assert chosen == ["torch", expected]
