@@ -13,6 +13,7 @@ API := $(BIN)/griffe2md --format-md transformer_lens_bigram
 
 demo: install
 	$(BIN)/tl-bigram next gpt2 New United high -k 5
+	$(BIN)/tl-bigram next gpt2 New United high -k 5 --pattern fl
 
 test: install
 	$(BIN)/python -m pytest $(TESTS)

@@ -10,6 +10,7 @@ import torch
 from measure import describe_machine, seconds
 
 import transformer_lens_bigram as tlb
+from transformer_lens_bigram.bigram.read_out import next_logits
 from transformer_lens_bigram.corpus.selection import select_pairs
 from transformer_lens_bigram.heads.lone_tokens import run_lone_tokens
 
@@ -56,7 +57,8 @@ def forward_passes(model, ids):
     ]
     for pattern in patterns:
         deque(run_lone_tokens(model, ids, pattern), 0)
-    deque(run_lone_tokens(model, ids, torch.ones(1, 1, 1), keep_position=True), 0)
+    for control in ("untouched", "after-bos"):
+        deque(next_logits(model, ids, control), 0)
 
 
 def main():

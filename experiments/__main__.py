@@ -16,7 +16,20 @@ MODULES = [
     "table6_context_words",
     "table8_context_examples",
 ]
-BEYOND = ["fits", "fit_controls", "head_map", "in_context", "phrases", "model_comparison"]
+BEYOND = [
+    "calibrated",
+    "averaged",
+    "model_agreement",
+    "text",
+    "explanations",
+    "fits",
+    "fit_ideas",
+    "fit_controls",
+    "head_map",
+    "in_context",
+    "phrases",
+    "model_comparison",
+]
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -35,7 +48,8 @@ def main(argv: list[str] | None = None) -> None:
     lexicon = tlb.read_lexicon(args.lexicon)
     study = Study(args.models, dict(args.corpus), lexicon, args.out, args.min_candidates)
     for name in args.only:
-        importlib.import_module(f"experiments.{name}").run(study)
+        package = "experiments.beyond" if name in BEYOND else "experiments"
+        importlib.import_module(f"{package}.{name}").run(study)
 
 
 if __name__ == "__main__":

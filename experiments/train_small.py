@@ -53,7 +53,9 @@ def train_tokenizer(lines: list[str], size: int, folder: Path) -> list[list[int]
     return processor.encode(lines, add_eos=True)
 
 
-def train_model(sentences: list[list[int]], size: int, steps: int, width: int) -> torch.nn.Module:
+def train_model(
+    sentences: list[list[int]], size: int, steps: int, width: int, checkpoints: dict[int, Path]
+) -> torch.nn.Module:
     stream = torch.tensor([token for sentence in sentences for token in sentence])
     windows = stream[: len(stream) - len(stream) % CONTEXT].view(-1, CONTEXT)
     windows = windows[torch.randperm(len(windows))]
@@ -72,6 +74,8 @@ def train_model(sentences: list[list[int]], size: int, steps: int, width: int) -
     optimiser = torch.optim.AdamW(model.parameters(), lr=1.5e-3, betas=(0.9, 0.98), fused=True)
     schedule = transformers.get_linear_schedule_with_warmup(optimiser, steps // 20, steps)
     for step in (bar := trange(steps, mininterval=30)):
+        if step in checkpoints:
+            model.save_pretrained(checkpoints[step])
         batch = windows[torch.arange(step * BATCH, (step + 1) * BATCH) % len(windows)]
         loss = model(batch, labels=batch).loss
         loss.backward()
@@ -80,6 +84,8 @@ def train_model(sentences: list[list[int]], size: int, steps: int, width: int) -
         schedule.step()
         optimiser.zero_grad()
         bar.set_postfix(loss=f"{loss.item():.2f}", refresh=False)
+    if steps in checkpoints:
+        model.save_pretrained(checkpoints[steps])
     return model
 
 
@@ -92,6 +98,9 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--vocabulary", type=int, default=8000)
     parser.add_argument("--steps", type=int, default=2800)
     parser.add_argument("--width", type=int, default=256)
+    parser.add_argument(
+        "--checkpoints", type=int, nargs="+", default=[], help="the steps to save as OUT/step-N"
+    )
     args = parser.parse_args(argv)
 
     torch.manual_seed(0)
@@ -100,7 +109,9 @@ def main(argv: list[str] | None = None) -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     (args.out / "held_back.txt").write_text("\n".join(held_back) + "\n", encoding="utf-8")
     sentences = train_tokenizer(train, args.vocabulary, args.out)
-    train_model(sentences, args.vocabulary, args.steps, args.width).save_pretrained(args.out)
+    checkpoints = {step: args.out / f"step-{step}" for step in args.checkpoints}
+    model = train_model(sentences, args.vocabulary, args.steps, args.width, checkpoints)
+    model.save_pretrained(args.out)
     print(f"Trained in {(time.perf_counter() - start) / 60:.0f} minutes.")
 
 

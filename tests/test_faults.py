@@ -16,7 +16,7 @@ import transformer_lens_bigram as tlb
 from transformer_lens_bigram.cli.main import main
 from transformer_lens_bigram.probing import sweep
 from transformer_lens_bigram.probing.states import cache_files
-from transformer_lens_bigram.report.runs.kinds import EVALUATIONS, PROBING
+from transformer_lens_bigram.report.runs.kinds import BY_NAME, PROBING
 from transformer_lens_bigram.storage.folder import RunKind
 from transformer_lens_bigram.storage.header import Format
 from transformer_lens_bigram.storage.locks import locked
@@ -180,7 +180,7 @@ def test_a_damaged_cache_is_made_again_and_a_damaged_checkpoint_named(commands, 
 
 
 def test_a_second_run_on_a_folder_is_refused(commands, saved, capsys):
-    for name, kind in (("probe", PROBING), ("evaluate", EVALUATIONS["next"])):
+    for name, kind in (("probe", PROBING), ("evaluate", BY_NAME["next"])):
         with kind.claim(saved / "results"):
             assert main(commands[name]) == 1
             assert main(commands["agreement"]) == 0  # whose files are others

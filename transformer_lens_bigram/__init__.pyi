@@ -2,6 +2,8 @@ from .bigram.analysis.compare_corpora import CorpusComparison as CorpusCompariso
 from .bigram.analysis.compare_corpora import compare_corpora as compare_corpora
 from .bigram.analysis.compare_models import ModelComparison as ModelComparison
 from .bigram.analysis.compare_models import compare_models as compare_models
+from .bigram.analysis.explanation import Explanation as Explanation
+from .bigram.analysis.explanation import explain_bigram as explain_bigram
 from .bigram.analysis.fitting import fit_pattern as fit_pattern
 from .bigram.analysis.head_map import HeadMap as HeadMap
 from .bigram.analysis.head_map import map_heads as map_heads
@@ -16,6 +18,8 @@ from .bigram.evaluation.phrases import PhraseEvaluation as PhraseEvaluation
 from .bigram.evaluation.phrases import evaluate_phrases as evaluate_phrases
 from .bigram.evaluation.sweep import EvaluationSweep as EvaluationSweep
 from .bigram.evaluation.sweep import sweep_evaluations as sweep_evaluations
+from .bigram.evaluation.text import TextEvaluation as TextEvaluation
+from .bigram.evaluation.text import evaluate_text as evaluate_text
 from .bigram.neighbours import Neighbours as Neighbours
 from .bigram.neighbours import previous_words as previous_words
 from .bigram.neighbours import related_words as related_words
@@ -46,6 +50,7 @@ from .heads.hooks import zero_heads as zero_heads
 from .heads.intervention import Intervention as Intervention
 from .heads.patterns import FLQK as FLQK
 from .heads.patterns import Blocks as Blocks
+from .heads.references import Averaged as Averaged
 from .model.loading import load_model as load_model
 from .model.random_weights import random_weights as random_weights
 from .model.sources import ModelSource as ModelSource
@@ -87,6 +92,8 @@ from .report.runs.bigram import run_head_map as run_head_map
 from .report.runs.loading import load_results as load_results
 from .report.runs.probing import run_probing as run_probing
 from .report.runs.saving import save_results as save_results
+from .report.runs.training import TrainingCurves as TrainingCurves
+from .report.runs.training import track_training as track_training
 from .report.tables import load_csv as load_csv
 from .report.tables import save_csv as save_csv
 from .report.tables import to_latex as to_latex

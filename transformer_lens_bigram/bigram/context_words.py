@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -11,24 +12,33 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from transformer_lens_bigram.bigram.context_gradient import gradient_scores
-from transformer_lens_bigram.bigram.in_context import in_context_scores
-from transformer_lens_bigram.bigram.ranked import Ranked
+from transformer_lens_bigram.bigram.in_context import Bigram, in_context_scores
+from transformer_lens_bigram.bigram.ranked import Ranked, best_words
 from transformer_lens_bigram.bigram.shortlist import guesses_for, shortlisted
 from transformer_lens_bigram.errors import InputError, require_count
 from transformer_lens_bigram.heads.patterns import Pattern, pattern_name, resolve
+from transformer_lens_bigram.heads.references import UNTOUCHED
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.hooking import undisturbed
 from transformer_lens_bigram.model.processed.recovery import original_embeddings
 from transformer_lens_bigram.model.processed.twin import Checkpoint, name_checkpoint
-from transformer_lens_bigram.model.tokens.vocabulary import Token, Tokens, vocabulary_of
+from transformer_lens_bigram.model.tokens.vocabulary import (
+    Pieces,
+    Token,
+    Word,
+    Words,
+    first_tokens,
+    spelt,
+    vocabulary_of,
+)
 from transformer_lens_bigram.model.tokens.words import WordForms
 
 Method = Literal["in-context", "gradient", "embedding"]
 METHODS: tuple[Method, ...] = get_args(Method)
 IN_CONTEXT: Method = "in-context"
-Pairs = Iterable[tuple[Token, Token]] | Tensor | np.ndarray
+Pairs = Iterable[tuple[Token, Word]] | Tensor | np.ndarray
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,37 +48,36 @@ class ContextWords(Ranked):
     Attributes:
         token_ids: Their ids, as `[pair, k]`.
         scores: Their scores by the `method`, as `[pair, k]`.
+        pairs: The exact text of each bigram's two words, whose first tokens are `pair_ids`.
         pattern: The pattern's name, or None for a method that uses no pattern.
     """
 
     pair_ids: Int[Tensor, "pair 2"]
-    token_ids: Int[Tensor, "pair k"]
+    pairs: list[tuple[str, str]]
     scores: Float[Tensor, "pair k"]
     method: str
     pattern: str | None
-    texts: list[str]
-
-    @property
-    def pairs(self) -> list[tuple[str, str]]:
-        """The exact text of each bigram's two tokens."""
-        return [(self.texts[first], self.texts[second]) for first, second in self.pair_ids.tolist()]
 
     def to_dataframe(self) -> pd.DataFrame:
         """One row for each bigram and rank."""
-        return self._long(self.scores, method=self.method)
+        return self._long(self.scores, method=self.method).assign(
+            pattern=self.pattern or UNTOUCHED.name
+        )
 
     def _asked(self) -> dict[str, list[str]]:
-        return dict(zip(("first", "second"), map(self._texts_of, self.pair_ids.T), strict=True))
+        return {
+            name: [pair[at] for pair in self.pairs] for at, name in enumerate(("first", "second"))
+        }
 
     def _footer(self) -> str:
-        return f"method: {self.method}"
+        return f"method: {self.method}" + (f", under {self.pattern}" if self.pattern else "")
 
 
 @borrows_model
 def context_words(
     model: Model,
     pairs: Pairs,
-    candidates: Tokens | None = None,
+    candidates: Words | None = None,
     *,
     k: int = 10,
     method: Method | None = None,
@@ -79,8 +88,9 @@ def context_words(
 
     Args:
         model: A causal model.
-        pairs: The bigrams, as pairs of tokens: `[(" New", " York")]`.
-        candidates: The tokens to rank. By default, every token of letters that starts a word.
+        pairs: The bigrams, each a token and a word of one token or several: `[(" New", " York")]`.
+        candidates: The words to rank, of one token or several. By default, every token of letters
+            that starts a word.
         k: How many words to give for each bigram.
         method: As in `context_scores`, but "in-context" unless an option asks for "gradient".
         shortlist: How many candidates "in-context" tries: by default a fifth, from 200 to 1,000.
@@ -93,8 +103,8 @@ def context_words(
 def ranked_words(
     model: Model,
     pairs: Pairs,
-    candidates: Tokens | None,
-    guess: Callable[[Model, Tensor, Tensor, str | None], Tensor],
+    candidates: Words | None,
+    guess: Callable[[Model, list[Bigram], Tensor, str | None], Tensor],
     k: int,
     method: Method | None,
     shortlist: int | None,
@@ -103,20 +113,22 @@ def ranked_words(
     anatomy.require_decoder(model)
     require_count("k", k)
     method = method_for(method, options)
-    pair_ids, ids = _pair_ids(model, pairs), candidate_ids(model, candidates)
-    wanted = (pair_ids[:, :1] != ids) & (pair_ids[:, 1:] != ids)
+    bigrams, words = _bigrams(model, pairs), candidate_words(model, candidates)
+    pair_ids, place = _first_two(bigrams), {word: at for at, word in enumerate(words)}
+    wanted = torch.ones(len(bigrams), len(words), dtype=torch.bool)
+    for row, (first, second) in enumerate(bigrams):
+        wanted[row, [place[word] for word in ((first,), second) if word in place]] = False
     if method == IN_CONTEXT:
-        guesses = guess(model, pair_ids, ids, options.get("template"))
+        guesses = guess(model, bigrams, first_tokens(words), options.get("template"))
         wanted = shortlisted(guesses, wanted, shortlist, least=k)
     elif shortlist is not None:
         raise InputError(f'A shortlist is for the method "in-context", not "{method}".')
-    scores = context_scores(model, pair_ids, ids, method=method, only=wanted, **options).cpu()
-    k = min([k, *wanted.sum(1).tolist()])
-    best, places = scores.sort(descending=True, stable=True)
+    scores = context_scores(model, bigrams, words, method=method, only=wanted, **options).cpu()
+    ids, best, pieces = best_words(scores, words, min([k, *wanted.sum(1).tolist()]))
     name = pattern_name(options.get("pattern", "fl")) if method == "gradient" else None
-    return ContextWords(
-        pair_ids, ids[places[:, :k]], best[:, :k].clone(), method, name, vocabulary_of(model).texts
-    )
+    texts = vocabulary_of(model).texts
+    asked = [(texts[first], spelt(texts, second)) for first, second in bigrams]
+    return ContextWords(ids, pair_ids, asked, best, method, name, texts=texts, pieces=pieces)
 
 
 def method_for(method: Method | None, options: dict[str, Any]) -> Method:
@@ -129,13 +141,13 @@ def method_for(method: Method | None, options: dict[str, Any]) -> Method:
     return method or ("gradient" if asks_for_gradient else IN_CONTEXT)
 
 
-def candidate_ids(model: Model, candidates: Tokens | None) -> Int[Tensor, " candidate"]:
-    """By default, every token of letters that starts a word."""
+def candidate_words(model: Model, candidates: Words | None) -> list[Pieces]:
+    """Each once, in order. By default, every token of letters that starts a word."""
     vocabulary = vocabulary_of(model)
     if candidates is None:
         words = np.flatnonzero(WordForms(vocabulary.texts).word_mask(None))
         candidates = words if len(words) else range(vocabulary.size)
-    return vocabulary.ids_of(candidates).unique()
+    return sorted(set(vocabulary.pieces_of(candidates)))
 
 
 @torch.inference_mode(False)
@@ -143,7 +155,7 @@ def candidate_ids(model: Model, candidates: Tokens | None) -> Int[Tensor, " cand
 def context_scores(
     model: Model,
     pairs: Pairs,
-    candidates: Tokens,
+    candidates: Words,
     *,
     pattern: Pattern = "fl",
     method: Method = "gradient",
@@ -157,8 +169,8 @@ def context_scores(
 
     Args:
         model: A causal model.
-        pairs: The bigrams, as pairs of tokens: `[(" New", " York")]`.
-        candidates: The tokens to score.
+        pairs: The bigrams, each a token and a word of one token or several: `[(" New", " York")]`.
+        candidates: The words to score, of one token or several.
         pattern: Which attention heads are on, for "gradient".
         method: "gradient" is the paper's: it asks what the switched-off heads would have to bring
             in. "embedding", its baseline, is the dot product of the candidate's embedding and n's.
@@ -181,23 +193,40 @@ def context_scores(
         raise InputError(f'A template is for the method "in-context", not "{method}".')
     anatomy.require_decoder(model)
     name_checkpoint(model, checkpoint)
-    pair_ids, ids = _pair_ids(model, pairs), vocabulary_of(model).ids_of(candidates)
-    scores = torch.empty(len(pair_ids), len(ids), device=anatomy.device_of(model))
+    bigrams, words = _bigrams(model, pairs), vocabulary_of(model).pieces_of(candidates)
+    scores = torch.empty(len(bigrams), len(words), device=anatomy.device_of(model))
     wanted = _mask(only, scores.shape)
     if scores.numel() == 0:
         return scores
     if method == IN_CONTEXT:
-        scores = in_context_scores(model, pair_ids, ids, wanted, template, batch_size)
+        scores = in_context_scores(model, bigrams, words, wanted, template, batch_size)
     elif method == "embedding":
         with undisturbed(model):
             embed = original_embeddings(model)
-            seconds = embed(pair_ids[:, 1]).float()
-            scores = torch.cat([seconds @ embed(part).float().T for part in ids.split(4096)], dim=1)
+            seconds = _mean_over_pieces([second for _, second in bigrams], embed)
+            scores = _mean_over_pieces(
+                words,
+                lambda ids: torch.cat([embed(p).float() @ seconds.T for p in ids.split(4096)]),
+            ).T
     else:
-        scores = gradient_scores(model, pair_ids, ids, resolve(pattern), value_bias, batch_size)
+        score = partial(gradient_scores, model, _first_two(bigrams))
+        options = resolve(pattern), value_bias, batch_size
+        scores = _mean_over_pieces(words, lambda ids: score(ids, *options).T).T
     if not scores.isfinite().all():
         raise InputError("The context scores are not finite. Load the model in float32.")
     return scores.masked_fill_(~wanted.to(scores.device), -torch.inf)
+
+
+def _mean_over_pieces(
+    words: list[Pieces], of_tokens: Callable[[Tensor], Float[Tensor, "token value"]]
+) -> Float[Tensor, "word value"]:
+    values = of_tokens(torch.tensor([token_id for word in words for token_id in word])).float()
+    if len(values) == len(words):
+        return values
+    sizes = torch.tensor(list(map(len, words)))
+    owners = torch.repeat_interleave(sizes).to(values.device)
+    sums = values.new_zeros(len(words), values.shape[1]).index_add_(0, owners, values)
+    return sums / sizes[:, None].to(sums)
 
 
 def _mask(only: Any, shape: torch.Size) -> Bool[Tensor, "pair candidate"]:
@@ -207,9 +236,16 @@ def _mask(only: Any, shape: torch.Size) -> Bool[Tensor, "pair candidate"]:
     return mask
 
 
-def _pair_ids(model: Model, pairs: Pairs) -> Int[Tensor, "pair 2"]:
+def _bigrams(model: Model, pairs: Pairs) -> list[Bigram]:
     items: list[Any] = pairs.tolist() if hasattr(pairs, "tolist") else list(pairs)
     for pair in items:
         if isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2:
             raise InputError(f'Give bigrams as a list of pairs, [(" New", " York")], not {pair!r}.')
-    return vocabulary_of(model).ids_of([token for pair in items for token in pair]).view(-1, 2)
+    vocabulary = vocabulary_of(model)
+    return [(vocabulary.id_of(first), vocabulary.pieces_of([second])[0]) for first, second in items]
+
+
+def _first_two(bigrams: list[Bigram]) -> Int[Tensor, "pair 2"]:
+    return torch.tensor([(first, second[0]) for first, second in bigrams], dtype=torch.long).view(
+        -1, 2
+    )

@@ -1,12 +1,14 @@
 """Context words by trial: the untouched model reads each candidate before the bigram."""
 
 from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from transformer_lens_bigram.bigram.read_out import later_pieces
 from transformer_lens_bigram.errors import InputError, require_count
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
@@ -14,7 +16,9 @@ from transformer_lens_bigram.model.devices import rows_that_fit
 from transformer_lens_bigram.model.fast.prefixes import empty_prefix
 from transformer_lens_bigram.model.fast.ranking import log_probabilities
 from transformer_lens_bigram.model.fast.slicing import slices_of
-from transformer_lens_bigram.model.tokens.vocabulary import UNSPACED, vocabulary_of
+from transformer_lens_bigram.model.tokens.vocabulary import UNSPACED, Pieces, vocabulary_of
+
+Bigram = tuple[int, Pieces]  # a token, and the word after it
 
 _ANOTHER_TEMPLATE = 'Give --template (template=), such as "{}".'
 
@@ -59,8 +63,8 @@ def frames_for(
 
 def in_context_scores(
     model: Model,
-    pairs: Int[Tensor, "pair 2"],
-    candidates: Int[Tensor, " candidate"],
+    bigrams: list[Bigram],
+    candidates: list[Pieces],
     wanted: Bool[Tensor, "pair candidate"],
     template: str | None,
     batch_size: int | None,
@@ -68,17 +72,28 @@ def in_context_scores(
     """log p(n | the template with the candidate in it, then c), at least where it is wanted."""
     if batch_size is not None:
         require_count("batch_size", batch_size)
+    pairs = torch.tensor([(first, second[0]) for first, second in bigrams])
     scores, frames = torch.zeros(wanted.shape), frames_for(model, pairs[:, 0], template)
-    for frame in dict.fromkeys(frames):
+    sizes = torch.tensor(list(map(len, candidates)))
+    for frame, size in product(dict.fromkeys(frames), sizes.unique().tolist()):
+        if len(frame.before) + size + len(frame.between) >= model.cfg.n_ctx:
+            raise InputError("A candidate passes the model's context. Give a shorter one.")
         rows = torch.tensor([own == frame for own in frames])
-        scores[rows] = _scores(model, pairs[rows], candidates, wanted[rows], frame, batch_size)
+        cells = rows.nonzero(), (sizes == size).nonzero()[:, 0]
+        alike = torch.tensor([word for word in candidates if len(word) == size])
+        scores[cells] = _scores(model, pairs[rows], alike, wanted[cells], frame, batch_size)
+    for row, ((first, second), frame) in enumerate(zip(bigrams, frames, strict=True)):
+        if len(second) > 1:
+            tried = wanted[row].nonzero()[:, 0].tolist()
+            contexts = [[*frame.before, *candidates[at], *frame.between, first] for at in tried]
+            scores[row, tried] += later_pieces(model, contexts, [second] * len(tried), batch_size)
     return scores.to(anatomy.device_of(model))
 
 
 def _scores(
     model: Model,
     pairs: Int[Tensor, "pair 2"],
-    candidates: Int[Tensor, " candidate"],
+    candidates: Int[Tensor, "candidate piece"],
     wanted: Bool[Tensor, "pair candidate"],
     frame: Frame,
     batch_size: int | None,

@@ -11,20 +11,30 @@ from torch import Tensor
 from transformer_lens_bigram.bigram.context_words import (
     IN_CONTEXT,
     Method,
-    candidate_ids,
+    candidate_words,
     method_for,
     ranked_words,
 )
+from transformer_lens_bigram.bigram.in_context import Bigram
 from transformer_lens_bigram.bigram.next_words import next_log_probs
-from transformer_lens_bigram.bigram.ranked import Ranked
+from transformer_lens_bigram.bigram.ranked import Ranked, best_words
 from transformer_lens_bigram.bigram.shortlist import Guesses, raised_by
 from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.corpus.selection import require_counts
 from transformer_lens_bigram.errors import InputError, require_count
-from transformer_lens_bigram.heads.patterns import Pattern, pattern_name
+from transformer_lens_bigram.heads.patterns import DEFAULT, Pattern, pattern_name
+from transformer_lens_bigram.heads.references import UNTOUCHED
 from transformer_lens_bigram.model.anatomy import Model, require_decoder
 from transformer_lens_bigram.model.borrowing import borrows_model
-from transformer_lens_bigram.model.tokens.vocabulary import UNSPACED, Token, Tokens, vocabulary_of
+from transformer_lens_bigram.model.tokens.vocabulary import (
+    UNSPACED,
+    Token,
+    Tokens,
+    Words,
+    first_tokens,
+    spelt,
+    vocabulary_of,
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,22 +44,18 @@ class Neighbours(Ranked):
     Attributes:
         token_ids: Their ids, as `[query, k]`.
         scores: Their scores by the `method`, as `[query, k]`.
+        queries: The exact text of each query, whose first token is in `query_ids`.
     """
 
     query_ids: Int[Tensor, " query"]
-    token_ids: Int[Tensor, "query k"]
+    queries: list[str]
     scores: Float[Tensor, "query k"]
     method: str
-    texts: list[str]
-
-    @property
-    def queries(self) -> list[str]:
-        """The exact text of each query's token."""
-        return self._texts_of(self.query_ids)
+    pattern: str
 
     def to_dataframe(self) -> pd.DataFrame:
         """One row for each query and rank."""
-        return self._long(self.scores, method=self.method)
+        return self._long(self.scores, method=self.method).assign(pattern=self.pattern)
 
     def _asked(self) -> dict[str, list[str]]:
         return {"query": self.queries}
@@ -61,11 +67,11 @@ class Neighbours(Ranked):
 @borrows_model
 def previous_words(
     model: Model,
-    queries: Tokens,
+    queries: Words,
     candidates: Tokens | None = None,
     *,
     counts: BigramCounts | None = None,
-    pattern: Pattern = "fl",
+    pattern: Pattern = DEFAULT,
     k: int = 10,
     **options: Any,
 ) -> Neighbours:
@@ -73,17 +79,18 @@ def previous_words(
 
     Args:
         model: A causal model.
-        queries: The tokens to ask about, as ids or exact texts.
+        queries: The words to ask about, of one token or several, as exact texts or ids.
         candidates: The tokens to rank. By default, every token of letters that starts a word.
         counts: A corpus, whose frequencies make the score log p(c | query) among the candidates.
-        pattern: Which attention heads are on.
+        pattern: Which attention heads are on, or a reference such as "averaged".
         k: How many words to give for each query.
         **options: `depth`, `batch_size` and `checkpoint`, as in `next_log_probs`.
     """
     require_decoder(model)
     require_count("k", k)
-    vocabulary, ids = vocabulary_of(model), candidate_ids(model, candidates)
-    query_ids = vocabulary.ids_of(queries)
+    vocabulary = vocabulary_of(model)
+    tokens = None if candidates is None else vocabulary.ids_of(candidates)
+    words, ids = vocabulary.pieces_of(queries), first_tokens(candidate_words(model, tokens))
     if counts is not None:
         require_counts(counts)
         counts.require_model(model)
@@ -92,20 +99,21 @@ def previous_words(
         ids, frequencies = ids[frequencies > 0], frequencies[frequencies > 0]
     if len(ids) == 0:
         raise InputError("There is no candidate to rank. Give some that the corpus has.")
-    scores = next_log_probs(model, ids, pattern=pattern, targets=query_ids, **options).T.cpu()
+    scores = next_log_probs(model, ids, pattern=pattern, targets=words, **options).T.cpu()
     method = f"log p(query | token) under {pattern_name(pattern)}"
     if counts is not None:
         scores = (scores + frequencies.log()).log_softmax(1)
         method = f"log p(token | query) under {pattern_name(pattern)}"
-    best, places = scores.sort(descending=True, stable=True)
-    return Neighbours(query_ids, ids[places[:, :k]], best[:, :k].clone(), method, vocabulary.texts)
+    ids, best, _ = best_words(scores, [(token_id,) for token_id in ids.tolist()], k)
+    asked, name = [spelt(vocabulary.texts, word) for word in words], pattern_name(pattern)
+    return Neighbours(ids, first_tokens(words), asked, best, method, name, texts=vocabulary.texts)
 
 
 @borrows_model
 def related_words(
     model: Model,
-    queries: Tokens,
-    candidates: Tokens | None = None,
+    queries: Words,
+    candidates: Words | None = None,
     *,
     link: Token | None = None,
     k: int = 10,
@@ -119,8 +127,8 @@ def related_words(
 
     Args:
         model: A causal model.
-        queries: The tokens to ask about, as ids or exact texts.
-        candidates: The tokens to rank. By default, every token of letters that starts a word.
+        queries: The words to ask about, of one token or several, as exact texts or ids.
+        candidates: The words to rank. By default, every token of letters that starts a word.
         link: The token that joins the two words: by default " and", or と in Japanese.
         k: How many words to give for each query.
         method: How candidates are scored, as in `context_words`.
@@ -129,8 +137,9 @@ def related_words(
     """
     require_decoder(model)
     vocabulary = vocabulary_of(model)
-    query_ids = vocabulary.ids_of(queries)
-    scripts = {bool(UNSPACED.search(vocabulary.texts[i])) for i in query_ids.tolist()}
+    words = vocabulary.pieces_of(queries)
+    asked = [spelt(vocabulary.texts, word) for word in words]
+    scripts = {bool(UNSPACED.search(text)) for text in asked}
     if len(scripts) > 1 and link is None:
         raise InputError("Ask about words of one language at a time, or give --link (link=).")
     usual_link, template = ("と", "{}") if any(scripts) else (" and", "The {}")
@@ -147,11 +156,16 @@ def related_words(
         raise InputError(f"{error} Name the joining word with --link (link=).") from error
     if method_for(method, options) == IN_CONTEXT:
         options = {"template": template} | options
-    pairs = [(first, query) for query in query_ids.tolist()]
+    pairs = [(first, query) for query in words]
     found = ranked_words(model, pairs, candidates, _after_the_query, k, method, shortlist, options)
-    return Neighbours(query_ids, found.token_ids, found.scores, found.method, found.texts)
+    name = found.pattern or UNTOUCHED.name
+    ranked = found.token_ids, first_tokens(words), asked, found.scores, found.method, name
+    return Neighbours(*ranked, texts=found.texts, pieces=found.pieces)
 
 
-def _after_the_query(model: Model, pairs: Tensor, candidates: Tensor, template: object) -> Guesses:
+def _after_the_query(
+    model: Model, bigrams: list[Bigram], candidates: Tensor, template: object
+) -> Guesses:
     """Joined words can change places."""
-    return raised_by(model, pairs.flip(1).tolist(), pairs[:, :1].tolist(), candidates)
+    texts = [[*query, link] for link, query in bigrams]
+    return raised_by(model, texts, [[link] for link, _ in bigrams], candidates)

@@ -6,25 +6,25 @@ from dataclasses import dataclass
 import pandas as pd
 import torch
 from jaxtyping import Float
-from torch import Tensor, nn
+from torch import Tensor
 
 from transformer_lens_bigram.bigram.next_words import NextWords
+from transformer_lens_bigram.bigram.whole_words import Unit, WholeWords
 from transformer_lens_bigram.errors import InputError, require_count
 from transformer_lens_bigram.heads.patterns import Pattern, intervene, pattern_name, resolve
+from transformer_lens_bigram.heads.references import AFTER_BOS, UNTOUCHED
 from transformer_lens_bigram.heads.support import prepare
 from transformer_lens_bigram.heads.weighting import taps_for
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
-from transformer_lens_bigram.model.devices import text_tokens
 from transformer_lens_bigram.model.fast.ranking import score_dtype, top_log_probabilities
-from transformer_lens_bigram.model.fast.readout import TextBatch, flat_places, text_engine
-from transformer_lens_bigram.model.fast.slicing import runs_of
+from transformer_lens_bigram.model.fast.readout import (
+    read_texts,
+)
 from transformer_lens_bigram.model.processed.twin import Checkpoint, name_checkpoint
 from transformer_lens_bigram.model.taps import Tap
-from transformer_lens_bigram.model.tokens.vocabulary import Tokens, text_of, vocabulary_of
-
-UNTOUCHED = "untouched"
+from transformer_lens_bigram.model.tokens.vocabulary import Tokens, spelt, vocabulary_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,20 +39,21 @@ class PhraseWords(NextWords):
     @property
     def queries(self) -> list[str]:
         """The text of each phrase."""
-        return [text_of(self.texts[token_id] for token_id in ids) for ids in self.phrase_ids]
+        return [spelt(self.texts, ids) for ids in self.phrase_ids]
 
     def to_dataframe(self) -> pd.DataFrame:
         """One row for each phrase and rank."""
-        return super().to_dataframe().drop(columns="query_id").assign(pattern=self.pattern)
+        return super().to_dataframe().drop(columns="query_id")
 
 
 @borrows_model
 def phrase_words(
     model: Model,
     phrases: Iterable[Tokens] | str,
-    *,
     pattern: Pattern | None = None,
+    *,
     k: int = 10,
+    whole: Unit | None = None,
     batch_size: int | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> PhraseWords:
@@ -63,6 +64,7 @@ def phrase_words(
         phrases: Each phrase's exact text, or a list of its tokens.
         pattern: A pattern to scale the heads, which attend as usual. By default, none.
         k: How many followers to give.
+        whole: What followers are completed to, as in `next_words`.
         batch_size: The most tokens in a forward pass. Lower it if memory is short.
         checkpoint: The source of processed weights, if the model does not name it.
     """
@@ -77,13 +79,18 @@ def phrase_words(
         for phrase in ([phrases] if isinstance(phrases, str) else phrases)
     ]
     k = min(k, vocabulary.size)
-    token_ids = torch.empty(len(rows), k, dtype=torch.long)
-    log_probs = torch.empty(len(rows), k, dtype=score_dtype(anatomy.dtype_of(model)))
+    complete = WholeWords(model, rows, whole)
+    token_ids = torch.empty(len(rows), width := complete.width(k), dtype=torch.long)
+    log_probs = torch.empty(len(rows), width, dtype=score_dtype(anatomy.dtype_of(model)))
     for places, logits in run_phrases(model, rows, pattern, batch_size):
-        log_probs[places], token_ids[places] = (t.cpu() for t in top_log_probabilities(logits, k))
+        best = top_log_probabilities(logits, width)
+        log_probs[places], token_ids[places] = (part.cpu() for part in best)
+    token_ids, log_probs, pieces = complete(token_ids, log_probs, k)
     last = torch.tensor([row[-1] for row in rows], dtype=torch.long)
-    name = UNTOUCHED if pattern is None else pattern_name(pattern)
-    return PhraseWords(last, token_ids, log_probs, name, vocabulary.texts, rows)
+    name = pattern_name(UNTOUCHED if pattern is None else pattern)
+    return PhraseWords(
+        token_ids, last, log_probs, name, rows, texts=vocabulary.texts, pieces=pieces
+    )
 
 
 def run_phrases(
@@ -93,29 +100,20 @@ def run_phrases(
     batch_size: int | None,
 ) -> Iterator[tuple[list[int], Float[Tensor, "phrase vocabulary"]]]:
     """Yield some phrases' places and the logits after them, shortest phrases first."""
-    first, device = vocabulary_of(model).special.opening, anatomy.device_of(model)
+    first = vocabulary_of(model).special.opening
     most = model.cfg.n_ctx - len(first)
     if stray := [place for place, ids in enumerate(phrases, 1) if not 0 < len(ids) <= most]:
         raise InputError(f"Phrase {stray[0]} must have from 1 to {most} tokens.")
-    order = sorted(range(len(phrases)), key=lambda place: len(phrases[place]))
-    lengths = [len(first) + len(phrases[place]) for place in order]
-    if batch_size is not None:
-        require_count("batch_size", batch_size)
-    function = None if pattern is None else resolve(pattern)
-    unfolding = [] if pattern is None else prepare(model, None)
+    function = UNTOUCHED if pattern is None else resolve(pattern)
+    is_plain = function is UNTOUCHED or function is AFTER_BOS
+    unfolding = [] if is_plain else prepare(model, None)
 
     @torch.no_grad()
     def taps_on(tokens: Tensor) -> list[Tap]:
-        if function is None:
-            return []
         asked = intervene(model, function, tokens.flatten(), None)
         return unfolding + taps_for(model, asked, keep_context=True)
 
-    engine = text_engine(model, sum(lengths), tapped=pattern is not None)
-    for run in runs_of(lengths, batch_size or text_tokens(model, logits=True), padding=128):
-        rows = [torch.tensor([*first, *phrases[place]]) for place in order[run]]
-        tokens = nn.utils.rnn.pad_sequence(rows, batch_first=True).to(device)
-        ends = torch.arange(1, tokens.shape[1] + 1) == torch.tensor(lengths[run])[:, None]
-        places, taps = flat_places(ends, device), taps_on(tokens)
-        batch = TextBatch(tokens=tokens, lengths=lengths[run], places=places, taps=taps)
-        yield order[run], engine(batch)
+    texts = [[*first, *phrase, 0] for phrase in phrases]
+    starts = [len(text) - 1 for text in texts]
+    batches = read_texts(model, texts, starts, batch_size, None if is_plain else taps_on)
+    return ((places, logits) for places, _, logits in batches)

@@ -11,23 +11,19 @@ from transformer_lens_bigram.errors import require_count, require_seed
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
-from transformer_lens_bigram.model.devices import rows_that_fit
 from transformer_lens_bigram.model.fast.memory import in_row_blocks
-from transformer_lens_bigram.model.fast.prefixes import empty_prefix
 from transformer_lens_bigram.model.fast.ranking import require_finite
-from transformer_lens_bigram.model.fast.slicing import slices_of
+from transformer_lens_bigram.model.fast.writing import write
 from transformer_lens_bigram.model.identity import digest
 from transformer_lens_bigram.model.tokens.vocabulary import require_own_outputs, vocabulary_of
 from transformer_lens_bigram.progress import progress_bar
 
 DRAWS = 256  # followers counted at each place, since the whole prediction is there to be had
 
-_LENGTH = 48
-
 
 @borrows_model
 def sample_counts(
-    model: Model, *, tokens: int = 14_000, seed: int = 0, progress: bool = False
+    model: Model, *, tokens: int = 14_000, length: int = 48, seed: int = 0, progress: bool = False
 ) -> BigramCounts:
     """Count bigrams with no corpus: the model writes text, and 256 followers are drawn per token.
 
@@ -36,45 +32,31 @@ def sample_counts(
     Args:
         model: A causal model.
         tokens: About how many tokens the model writes.
+        length: The tokens in each of its texts.
         seed: For the draws.
         progress: Whether to show progress bars.
     """
     anatomy.require_decoder(model)
     require_count("tokens", tokens)
+    require_count("length", length)
     require_seed(seed)
     require_own_outputs(model)
-    cfg, texts, device = model.cfg, vocabulary_of(model).texts, anatomy.device_of(model)
-    ordinary = vocabulary_of(model).countable
-    random, length = torch.Generator().manual_seed(int(seed)), min(_LENGTH, cfg.n_ctx - 1)
-    fitting = min(256, rows_that_fit(model, length * cfg.n_layers * cfg.d_model, on_cpu=256))
-    rows, first, written, checks = (
-        -(-tokens // length),
-        vocabulary_of(model).special.opening,
-        [],
-        [],
-    )
-    bar = progress_bar(progress, total=rows * length, desc="Sampling")
-    # A step of a few rows costs as much as one of sixteen, since it must still read the weights.
-    start = empty_prefix(model, max(rows, 16) * length, room=length)
-    with bar:
-        for batch in slices_of(rows, fitting):
-            count = batch.stop - batch.start
-            so_far = start[torch.zeros(count, dtype=torch.long)]
-            latest = torch.tensor(first * count)
-            if not first:
-                latest = torch.randint(len(texts), [count], generator=random)
-            latest = latest.to(device)
-            for _ in range(length):
-                so_far, logits = so_far.predict(latest)
-                followers, totals = _draws(logits, torch.rand(count, DRAWS, generator=random))
-                checks.append(totals)
-                written.append(torch.column_stack([latest, followers]).int())
-                latest = followers[:, 0]
-                bar.update(count)
+    texts, ordinary = vocabulary_of(model).texts, vocabulary_of(model).countable
+    random, length = torch.Generator().manual_seed(int(seed)), min(length, model.cfg.n_ctx - 1)
+    rows, drawn, checks = -(-tokens // length), [], []
 
+    def draw(logits: Tensor) -> Tensor:
+        followers, totals = _draws(logits, torch.rand(len(logits), DRAWS, generator=random))
+        checks.append(totals)
+        drawn.append(followers.int())
+        bar.update(len(logits))
+        return followers[:, 0]
+
+    with progress_bar(progress, total=rows * length, desc="Sampling") as bar:
+        read = write(model, rows, length, random, draw).cpu().numpy()
     require_finite(torch.cat(checks))
-    table = torch.cat(written).cpu().numpy()
-    firsts, seconds = table[:, 0].repeat(DRAWS), table[:, 1:].ravel()
+    batches = [torch.stack(drawn[at : at + length], 1) for at in range(0, len(drawn), length)]
+    firsts, seconds = read.ravel().repeat(DRAWS), torch.cat(batches).cpu().numpy().ravel()
     kept = ordinary[firsts] & ordinary[seconds]
     entries = np.ones(kept.sum(), np.int64), (firsts[kept], seconds[kept])
     return BigramCounts(
@@ -84,7 +66,7 @@ def sample_counts(
         unknown=0,
         texts=texts,
         tokenizer_name=anatomy.name_of(model),
-        preparation={"sampled_tokens": len(table), "seed": int(seed)},
+        preparation={"sampled_tokens": read.size, "seed": int(seed)},
         sources=[_source(model)],
     )
 

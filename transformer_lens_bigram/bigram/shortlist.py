@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from transformer_lens_bigram.bigram.in_context import frames_for
+from transformer_lens_bigram.bigram.in_context import Bigram, frames_for
 from transformer_lens_bigram.bigram.phrases import run_phrases
 from transformer_lens_bigram.errors import require_count
 from transformer_lens_bigram.model.anatomy import Model
@@ -37,20 +37,14 @@ def raised_by(
 
 
 def guesses_for(
-    model: Model, pairs: Int[Tensor, "pair 2"], candidates: Tensor, template: str | None
+    model: Model, bigrams: Sequence[Bigram], candidates: Tensor, template: str | None
 ) -> Guesses:
     """log p(d | "The c n and the") less log p(d | "The c and the")."""
-    frames, bos = (
-        frames_for(model, pairs[:, 0], template),
-        len(vocabulary_of(model).special.opening),
-    )
-    texts, baselines = (
-        [
-            [*frame.before[bos:], *pair[:size], *frame.onward]
-            for frame, pair in zip(frames, pairs.tolist(), strict=True)
-        ]
-        for size in (2, 1)
-    )
+    frames = frames_for(model, torch.tensor([first for first, _ in bigrams]), template)
+    bos, texts, baselines = len(vocabulary_of(model).special.opening), [], []
+    for frame, (first, second) in zip(frames, bigrams, strict=True):
+        texts.append([*frame.before[bos:], first, *second, *frame.onward])
+        baselines.append([*frame.before[bos:], first, *frame.onward])
     return raised_by(model, texts, baselines, candidates)
 
 

@@ -12,7 +12,7 @@ import torch
 
 from transformer_lens_bigram.bigram.next_words import NextWords, next_words
 from transformer_lens_bigram.errors import InputError, first_line, require_count
-from transformer_lens_bigram.heads.patterns import Pattern, for_some_tokens, pattern_name
+from transformer_lens_bigram.heads.patterns import DEFAULT, Pattern, for_some_tokens, pattern_name
 from transformer_lens_bigram.jobs.cluster import Cluster
 from transformer_lens_bigram.jobs.running import each
 from transformer_lens_bigram.jobs.sweep import models_and_client
@@ -47,8 +47,8 @@ _SCHEMA = pa.schema(
 def save_table(
     model: Loadable,
     path: PathLike,
+    pattern: Pattern = DEFAULT,
     *,
-    pattern: Pattern = "fl",
     k: int = 100,
     depth: int | None = None,
     batch_size: int | None = None,
@@ -63,7 +63,7 @@ def save_table(
     Args:
         model: A causal model, a name or a `ModelSource`. On a cluster, only workers load a name.
         path: The file to write.
-        pattern: Which attention heads are on.
+        pattern: Which attention heads are on, or a reference such as "averaged".
         k: How many followers to keep for each token.
         depth: Read out after so many blocks, and skip the rest.
         batch_size: How many inputs run at once. Lower it if memory is short.
@@ -94,8 +94,8 @@ def save_table(
         for rows, found in zip(parts, stack.enter_context(each(work, parts, client)), strict=True):
             ids = torch.arange(rows.start, rows.stop)
             token_ids, log_probs = map(torch.from_numpy, found)
-            words = NextWords(ids, token_ids, log_probs, name, texts).to_dataframe()
-            writer.write_table(pa.table(dict(words), schema=schema))
+            words = NextWords(token_ids, ids, log_probs, name, texts=texts).to_dataframe()
+            writer.write_table(pa.table(dict(words[schema.names]), schema=schema))
             bar.update(len(ids))
 
 
@@ -114,7 +114,7 @@ def _part(
 ) -> tuple[np.ndarray, np.ndarray]:
     model, ids = handle.open(), torch.arange(rows.start, rows.stop)
     own = for_some_tokens(pattern, model, vocabulary_of(model).size, rows)
-    found = next_words(model, ids, pattern=own, k=k, **options)
+    found = next_words(model, ids, pattern=own, k=k, whole="tokens", **options)
     return found.token_ids.int().numpy(), found.log_probs.float().numpy()
 
 

@@ -10,15 +10,17 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from transformer_lens_bigram.cli import output, report
+from transformer_lens_bigram.cli import output, report, training
 from transformer_lens_bigram.cli.bigram import (
     compare,
     context,
     count,
     evaluate,
+    explain,
     fit,
     heads,
     next_words,
+    text,
 )
 from transformer_lens_bigram.cli.paths import check_outputs
 from transformer_lens_bigram.cli.probing import (
@@ -65,9 +67,9 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="subcommands", metavar="SUBCOMMAND", required=True)
-    bigrams = (next_words, context, count, evaluate, fit, heads, compare)
+    bigrams = (next_words, context, count, evaluate, text, explain, fit, heads, compare)
     probing = (parse, probe, results, transfer, arcs, agreement, erase, surprisal)
-    for subcommands in (*bigrams, *probing, report, cache):
+    for subcommands in (*bigrams, *probing, training, report, cache):
         subcommands.register(commands)
     return parser
 

@@ -12,9 +12,10 @@ if TYPE_CHECKING:
     from transformer_lens_bigram.model.anatomy import Model
 
 PATTERN_HELP = (
-    "fl, flqk, mlp, second, first-two, direct, blocks:0,2, flqk:threshold=0.5,norm,scale "
-    "or FILE.py:FUNCTION, or the file of a fitted pattern"
+    "calibrated, fl, flqk, mlp, second, first-two, direct, blocks:0,2, "
+    "flqk:threshold=0.5,norm,scale, FILE.py:FUNCTION or the file of a fitted pattern"
 )
+READ_OUT_HELP = f"{PATTERN_HELP}; or the real model: untouched, after-bos, averaged[:CORPUS]"
 
 
 def whole(text: str, least: int = 0) -> int:
@@ -43,8 +44,13 @@ def given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
 
 
-def add_model(parser: argparse.ArgumentParser, *, weights: bool = True) -> None:
-    parser.add_argument("model", type=Input, help="a Hugging Face name, such as gpt2, or a folder")
+def add_model(
+    parser: argparse.ArgumentParser,
+    *,
+    weights: bool = True,
+    help: str = "a Hugging Face name, such as gpt2, or a folder",
+) -> None:
+    parser.add_argument("model", type=Input, help=help)
     group = parser.add_argument_group("model")
     group.add_argument("--tokenizer", type=Input, help="its name or folder, if the model has none")
     group.add_argument("--revision", help="a branch, tag or commit on the hub")
@@ -106,8 +112,10 @@ def model_sources(args: argparse.Namespace) -> dict[str, "tlb.ModelSource"]:
     return {name: tlb.ModelSource(name, **_loading(args)) for name in names}
 
 
-def add_words(parser: argparse.ArgumentParser, name: str, *, help: str) -> None:
-    parser.add_argument(name, nargs="+", metavar="WORD", help=help)
+def add_words(
+    parser: argparse.ArgumentParser, name: str, *, help: str, count: int | str = "+"
+) -> None:
+    parser.add_argument(name, nargs=count, metavar="WORD", help=help)
     reading = parser.add_mutually_exclusive_group()
     reading.add_argument("--exact", action="store_true", help="each WORD is a token's exact text")
     reading.add_argument("--ids", action="store_true", help="each WORD is a token's id")
@@ -130,10 +138,20 @@ def token_ids(model: "Model", words: list[str], args: argparse.Namespace) -> lis
         raise InputError(f"{error} For a part of a word, use --exact{more}.") from error
 
 
-def add_ranking(parser: argparse.ArgumentParser, *, k: int, depth: bool = True) -> None:
-    parser.add_argument(
-        "--pattern", type=Definition, help=f"{PATTERN_HELP} (default: fl, where one is needed)"
-    )
+def words(model: "Model", given: list[str], args: argparse.Namespace) -> list[tuple[int, ...]]:
+    """The tokens of words that may have several."""
+    from transformer_lens_bigram.model.tokens.vocabulary import as_in_running_text, vocabulary_of
+
+    if args.ids:
+        return [(token_id,) for token_id in token_ids(model, given, args)]
+    return vocabulary_of(model).pieces_of(given if args.exact else map(as_in_running_text, given))
+
+
+def add_ranking(
+    parser: argparse.ArgumentParser, *, k: int, depth: bool = True, pattern: str | None = None
+) -> None:
+    usual = f"{READ_OUT_HELP} (default: calibrated)"
+    parser.add_argument("--pattern", type=Definition, help=pattern or usual)
     parser.add_argument("-k", "--k", type=count, default=k, help=f"words to list (default: {k})")
     if depth:
         parser.add_argument("--depth", type=count, help="read out after so many blocks")

@@ -2,9 +2,12 @@
 
 import argparse
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
 
-from transformer_lens_bigram.cli.paths import OutputFile
+from transformer_lens_bigram.cli.options import add_overwrite
+from transformer_lens_bigram.cli.paths import OutputFile, OutputFolder
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.storage.atomic import atomic_path, write_text
 
@@ -43,6 +46,40 @@ def add_plot(parser: argparse.ArgumentParser) -> None:
         return OutputFile(name)
 
     parser.add_argument("--plot", type=picture, metavar="FILE", help="draw to a PDF, SVG or PNG")
+
+
+def add_saving(parser: argparse.ArgumentParser) -> None:
+    """For a subcommand that ends with `showing`."""
+    add_plot(parser)
+    parser.add_argument(
+        "--save", type=OutputFolder, metavar="DIR", help="write the tables and the figure here"
+    )
+    add_overwrite(parser)
+    add_output(parser)
+
+
+@contextmanager
+def showing(args: argparse.Namespace, kind: str) -> Iterator[Callable[[Any, "pd.DataFrame"], None]]:
+    """Give a function that prints a table, and draws and saves its result, as `args` ask.
+
+    A folder that would be refused is refused before the block's work.
+    """
+    from transformer_lens_bigram.report.runs.kinds import BY_NAME
+
+    with BY_NAME[kind].claim(args.save, args.overwrite) if args.save else nullcontext() as out:
+        if out and out.contents.files:
+            raise out.contents.refusal(out.contents.files[0])
+
+        def show(result: Any, table: "pd.DataFrame") -> None:
+            if out:
+                from transformer_lens_bigram.report.runs.tabled import save_tabled
+
+                save_tabled(out, result)
+            if args.plot:
+                result.plot(args.plot)
+            emit(table, args)
+
+        yield show
 
 
 def form_of(args: argparse.Namespace) -> str:

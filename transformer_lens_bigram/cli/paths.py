@@ -48,7 +48,9 @@ def check_outputs(args: argparse.Namespace) -> None:
 
     for file in files:
         check_writable(file)
-    definitions = (d.removeprefix("tags:") for d in _given(args, Definition))
+    definitions = (
+        d.removeprefix("tags:").removeprefix("averaged:") for d in _given(args, Definition)
+    )
     named = (d.rpartition(":")[0] if names_a_file(d) else d for d in definitions)
     read_files = [name for name in [*named, *_given(args, Results)] if _is_file(name)]
     require_apart([*files, *folders], [*_given(args, Input), *read_files])

@@ -24,9 +24,10 @@ def numbers(text: str) -> list[int]:
     return [number for span in ranges for number in span]
 
 
-def add_reading(parser: argparse.ArgumentParser) -> None:
+def add_reading(parser: argparse.ArgumentParser, *, encoding: bool = True) -> None:
     group = parser.add_argument_group("reading treebanks")
-    group.add_argument("--encoding", default="utf-8", help="such as cp932 (default: utf-8)")
+    if encoding:
+        group.add_argument("--encoding", default="utf-8", help="such as cp932 (default: utf-8)")
     group.add_argument(
         "--spaced", action="store_true", help="read words apart, and not as they were written"
     )
@@ -37,7 +38,10 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
 
 def read(sources: list[str], args: argparse.Namespace) -> list["Sentence"]:
     return tlb.read_treebank(
-        sources, encoding=args.encoding, skip_invalid=args.skip_invalid, spaced=args.spaced
+        sources,
+        encoding=args.encoding or "utf-8",
+        skip_invalid=args.skip_invalid,
+        spaced=args.spaced,
     )
 
 

@@ -44,7 +44,6 @@ def run_lone_tokens(
     *,
     read: Read | None = None,
     depth: int | None = None,
-    keep_position: bool = False,
     batch_size: int | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> Iterator[tuple[slice, Float[Tensor, "token ..."]]]:
@@ -70,7 +69,7 @@ def run_lone_tokens(
 
         def batch_of(rows: slice | Tensor) -> LoneBatch:
             own = asked.for_tokens(rows)
-            taps = unfolding + taps_for(model, own, keep_position=keep_position)
+            taps = unfolding + taps_for(model, own)
             return LoneBatch(
                 tokens=ids[rows, None], taps=taps, places=places[rows], intervention=own
             )

@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from transformer_lens_bigram.errors import InputError
+from transformer_lens_bigram.heads.calibrated import calibrated
 from transformer_lens_bigram.heads.fitted import (
     CALLED,
     FittedPattern,
@@ -19,6 +20,7 @@ from transformer_lens_bigram.heads.fitted import (
 )
 from transformer_lens_bigram.heads.gate import qk_gate
 from transformer_lens_bigram.heads.intervention import Intervention
+from transformer_lens_bigram.heads.references import AFTER_BOS, UNTOUCHED, Averaged, Reference
 from transformer_lens_bigram.heads.support import require_applicable
 from transformer_lens_bigram.model.anatomy import Model, device_of
 from transformer_lens_bigram.model.borrowing import undoing
@@ -84,7 +86,9 @@ def _direct(pattern: PatternFunction) -> PatternFunction:
     return lambda model, token_ids: intervene(model, pattern, token_ids, depth=1)
 
 
+DEFAULT = "calibrated"
 NAMED: dict[str, PatternFunction] = {
+    DEFAULT: calibrated,
     "fl": Blocks(0),
     "flqk": FLQK(),
     "mlp": Blocks(),
@@ -94,11 +98,12 @@ NAMED: dict[str, PatternFunction] = {
 NAMED |= {f"direct-{name}": _direct(NAMED[name]) for name in ("fl", "flqk", "mlp")}
 # Its own object, by which an evaluation knows to take the best of the three.
 NAMED["direct"] = _direct(NAMED["fl"])
+NAMED |= {reference.name: reference for reference in (UNTOUCHED, AFTER_BOS, Averaged())}
 
 
 def pattern_name(pattern: Pattern) -> str:
     """What results call the pattern."""
-    if isinstance(pattern, str | os.PathLike | Blocks | FLQK | FittedPattern):
+    if isinstance(pattern, str | os.PathLike | Blocks | FLQK | FittedPattern | Reference):
         return str(pattern)
     return getattr(pattern, "__name__", type(pattern).__name__)
 
@@ -123,6 +128,8 @@ def resolve(pattern: Pattern) -> PatternFunction:
     try:
         if kind == "blocks":
             return Blocks(*map(int, options))
+        if kind == "averaged" and listed:
+            return Averaged(pattern.partition(":")[2])
         if kind == "flqk" and listed:
             return FLQK(**dict(map(_gate_option, options)))
         return NAMED[pattern.lower()]
@@ -176,7 +183,7 @@ def fits_behind(
 ) -> list[FittedPattern]:
     """The fitted patterns that this one is, or draws on for these tokens."""
     function = resolve(pattern)
-    if isinstance(function, FLQK) or any(function is own for own in NAMED.values()):
+    if isinstance(function, FLQK | Reference) or any(function is own for own in NAMED.values()):
         return []  # without paying for the gate
     called: list[FittedPattern] = []
     listening = CALLED.set(called)

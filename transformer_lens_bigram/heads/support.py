@@ -86,17 +86,23 @@ def require_applicable(model: Model, intervention: Intervention) -> None:
         names += map(anatomy.MLP_OUTPUT.format, range(n_layers))
     if intervention.depth is not None and intervention.depth < n_layers:
         names += map(anatomy.RESID_POST.format, (intervention.depth - 1, n_layers - 1))
+    if inert := inert_points(model, names):
+        raise InputError(
+            f"This pattern needs the hook point {inert[0]}, which has no effect in "
+            f"{anatomy.name_of(model)}. Use a pattern that weights only the heads."
+        )
+
+
+def inert_points(model: Model, names: list[str]) -> list[str]:
+    """Those of the hook points that are absent, or at which an edit would change nothing."""
     proven = _EDITABLE.setdefault(model, set())
-    if untried := [name for name in names if name not in proven]:
-        if inert := _inert_points(model, untried):
-            raise InputError(
-                f"This pattern needs the hook point {inert[0]}, which has no effect in "
-                f"{anatomy.name_of(model)}. Use a pattern that weights only the heads."
-            )
-        proven.update(untried)
+    untried = [name for name in names if name not in proven]
+    inert = _without_effect(model, untried) if untried else []
+    proven.update([] if inert else untried)
+    return inert
 
 
-def _inert_points(model: Model, names: list[str]) -> list[str]:
+def _without_effect(model: Model, names: list[str]) -> list[str]:
     """One pass over copies of a token. Each row but the last is shifted at one of the points."""
     if absent := [name for name in names if name not in model.hook_dict]:
         return absent

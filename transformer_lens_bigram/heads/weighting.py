@@ -99,7 +99,6 @@ def taps_for(
     intervention: Intervention,
     *,
     keep_context: bool = False,
-    keep_position: bool = False,
 ) -> list[Tap]:
     """All that applies a checked intervention to a pass over its tokens."""
     n_layers, position = model.cfg.n_layers, intervention.position
@@ -108,7 +107,6 @@ def taps_for(
         taps = weighted_heads(intervention, layers, Stage.ABLATE)
     else:
         taps = own_values(model, layers) + weighted_heads(intervention, layers, Stage.EDIT)
-    if not (keep_context or keep_position):
         taps += without_position(model)
         if position is not None:
             taps.append(Tap(anatomy.RESID_PRE.format(0), Stage.EDIT, lambda x: x + position.to(x)))

@@ -18,6 +18,7 @@ RESID_POST = "blocks.{}.hook_resid_post"
 VALUE = "blocks.{}.attn.hook_v"
 HEAD_OUTPUT = "blocks.{}.attn.hook_z"
 ATTENTION_OUTPUT = "blocks.{}.hook_attn_out"
+NEURONS = "blocks.{}.mlp.hook_post"
 MLP_OUTPUT = "blocks.{}.hook_mlp_out"
 
 _QUANTISERS = ("torch.ao.", "torchao", "bitsandbytes", "optimum.quanto", "hqq")

@@ -2,7 +2,7 @@
 
 import inspect
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import wraps
 from typing import Any, TypeVar, cast
@@ -20,7 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Kept = TypeVar("Kept")
 
 _TURNS: WeakKeyDictionary[Model, threading.RLock] = WeakKeyDictionary()
-_KEPT: WeakKeyDictionary[Model, dict[str, Any]] = WeakKeyDictionary()
+_KEPT: WeakKeyDictionary[Model, dict[Hashable, Any]] = WeakKeyDictionary()
 
 
 def turn_with(model: Model) -> AbstractContextManager[Any]:
@@ -29,7 +29,7 @@ def turn_with(model: Model) -> AbstractContextManager[Any]:
     return _TURNS.setdefault(model, threading.RLock())
 
 
-def kept_while_borrowed(model: Model, name: str, make: Callable[[], Kept]) -> Kept:
+def kept_while_borrowed(model: Model, name: Hashable, make: Callable[[], Kept]) -> Kept:
     """Something made from the weights. It lasts for one call, so that every edit is seen."""
     kept = _KEPT.get(model, {})
     if name not in kept:

@@ -1,7 +1,10 @@
 """Telling models apart, so that nothing that was saved for one serves another."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import asdict, dataclass
+from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 import xxhash
@@ -12,7 +15,7 @@ from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.attention import embeddings
-from transformer_lens_bigram.model.borrowing import borrows_model, kept_while_borrowed
+from transformer_lens_bigram.model.borrowing import Kept, borrows_model, kept_while_borrowed
 from transformer_lens_bigram.model.hooking import activations, undisturbed
 from transformer_lens_bigram.model.loading import arguments_of
 from transformer_lens_bigram.model.residuals import stream_name
@@ -20,6 +23,7 @@ from transformer_lens_bigram.model.soundness import trial_tokens
 from transformer_lens_bigram.model.tokens.vocabulary import vocabulary_of
 from transformer_lens_bigram.storage.atomic import PathLike
 
+_MADE_FROM: WeakKeyDictionary[Model, tuple[Tensor, Any, dict[Hashable, Any]]] = WeakKeyDictionary()
 _MOST_NATS = 1
 _SAMPLED = 32  # values of each vector
 
@@ -166,6 +170,40 @@ def weight_sample(model: Model) -> Float[Tensor, " value"]:
     device = anatomy.device_of(model)
     firsts = [w[(0,) * (w.ndim - 1)].flatten()[:8].float().to(device) for w in at_hand]
     return torch.cat([torch.empty(0, device=device), *firsts]).cpu()
+
+
+def weight_sketch(model: Model) -> Float[Tensor, " value"]:
+    """Each weight matrix times a fixed vector, which any edit changes. It stays on the device."""
+    parameters = (weights.detach() for _, _, weights in anatomy.all_parameters(model))
+    at_hand = (w for w in parameters if not w.is_meta and type(w) is Tensor)
+
+    @cache
+    def vector(size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+        return torch.arange(1, size + 1, device=device).float().sin().to(dtype)
+
+    def sketched() -> Tensor:
+        parts = [
+            w @ vector(w.shape[-1], w.dtype, w.device) if w.ndim > 1 else w
+            for w in at_hand
+            if w.is_floating_point() and w.element_size() > 1
+        ]
+        device = anatomy.device_of(model)
+        return torch.cat([part.flatten().to(device) for part in parts])
+
+    return kept_while_borrowed(model, "sketch", sketched)
+
+
+def kept_while_unchanged(model: Model, key: Hashable, make: Callable[[], Kept]) -> Kept:
+    """Something that is costly to make from the weights. It lasts until they are edited."""
+    sketch, vocabulary = weight_sketch(model), vocabulary_of(model)
+    before, its_vocabulary, kept = _MADE_FROM.get(model, (sketch[:0], None, {}))
+    comparable = its_vocabulary is vocabulary and before.device == sketch.device
+    if not (comparable and before.dtype == sketch.dtype and torch.equal(before, sketch)):
+        _MADE_FROM[model] = sketch, vocabulary, (kept := {})
+    if key not in kept:
+        with undisturbed(model), torch.inference_mode(False), torch.no_grad():
+            kept[key] = make()
+    return kept[key]
 
 
 def stream_tolerance(model: Model) -> float:

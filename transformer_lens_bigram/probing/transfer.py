@@ -1,15 +1,17 @@
 """Probes that were trained on one treebank, scored on others."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
+from transformer_lens_bigram.model.hooking import hook_names
 from transformer_lens_bigram.probing.analysis.evaluation import ProbeEvaluation
 from transformer_lens_bigram.probing.analysis.layer_scores import LayerScores
 from transformer_lens_bigram.probing.probes.trained import Probes
@@ -27,26 +29,23 @@ class Transfer(Result):
     """How well each treebank's probes do on each treebank.
 
     Attributes:
-        results: The scores of every layer, as `results[trained_on, tested_on]`.
+        table: The scores at the layer that each probe's own dev set chose, as means over its seeds.
+        results: Those of every layer, as `results[trained_on, tested_on]`. They are not saved.
     """
 
-    results: dict[tuple[str, str], LayerScores]
+    table: pd.DataFrame
+    notes: tuple[str, ...]
+    provenance: dict[str, Any]
+    results: dict[tuple[str, str], LayerScores] = field(default_factory=dict)
 
     @property
     def measure(self) -> str:
         """The name of the main score."""
-        return next(iter(self.results.values())).measure
+        return self.provenance["measure"]
 
     def to_dataframe(self) -> pd.DataFrame:
-        """The scores at the layer that each probe's own dev set chose, as means over its seeds."""
-        rows = []
-        for (trained, tested), result in self.results.items():
-            table = result.by_layer()
-            if isinstance(result, ProbeEvaluation):
-                table = result.curves().set_index("structure").loc[[WHOLE]]
-            (best,) = table[table["layer"] == result.best_layer].to_dict("records")
-            rows.append({"trained_on": trained, "tested_on": tested} | best)
-        return pd.DataFrame(rows)
+        """A copy of `table`."""
+        return self.table.copy()
 
     def matrix(self) -> pd.DataFrame:
         """The main score, with a column for each test set, above the linear chain's UUAS."""
@@ -56,19 +55,14 @@ class Transfer(Result):
             scores.loc["linear chain"] = table.groupby("tested_on")["chain_uuas"].first()
         return scores.reindex(columns=table["tested_on"].unique())
 
-    def _shown(self) -> tuple[pd.DataFrame, list[str]]:
-        notes = [
-            f"{trained} on {tested}: {note}"
-            for (trained, tested), result in self.results.items()
-            for note in result.notes
-        ]
-        return self.to_dataframe(), notes
+    def _shown(self) -> tuple[pd.DataFrame, tuple[str, ...]]:
+        return self.table, self.notes
 
     def plot(self, path: PathLike | None = None) -> "Figure":
         """Draw the `matrix`, and save that to any `path`."""
         from transformer_lens_bigram.report.figures.probing import transfer_matrix
 
-        model = Path(next(iter(self.results.values())).model_name).name
+        model = Path(self.provenance["model"]["name"]).name
         return transfer_matrix(self.matrix(), self.measure, model, path)
 
 
@@ -98,10 +92,18 @@ def evaluate_transfer(
     tests = {
         name: own if isinstance(own, Sequence) else list(own) for name, own in treebanks.items()
     }
+    results, rows, notes = {}, [], []
+    for (trained, own), (tested, sentences) in product(probes.items(), tests.items()):
+        results[trained, tested] = scores = own.evaluate(
+            model, sentences, cache=cache, progress=progress
+        )
+        table = scores.by_layer()
+        if isinstance(scores, ProbeEvaluation):
+            table = scores.curves().set_index("structure").loc[[WHOLE]]
+        (best,) = table[table["layer"] == scores.best_layer].to_dict("records")
+        rows.append({"trained_on": trained, "tested_on": tested} | best)
+        notes += [f"{trained} on {tested}: {note}" for note in scores.notes]
+    provenance = {"model": scores.provenance["model"], "measure": scores.measure}
     return Transfer(
-        {
-            (trained, tested): own.evaluate(model, sentences, cache=cache, progress=progress)
-            for trained, own in probes.items()
-            for tested, sentences in tests.items()
-        }
+        pd.DataFrame(rows), tuple(notes), provenance | {"hooks": hook_names(model)}, results
     )

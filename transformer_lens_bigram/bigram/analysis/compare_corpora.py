@@ -16,13 +16,19 @@ from transformer_lens_bigram.bigram.evaluation.metrics import (
     jensen_shannon,
     summarise,
 )
+from transformer_lens_bigram.bigram.read_out import next_logits
 from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.corpus.lexicon import LexiconSource
 from transformer_lens_bigram.corpus.selection import require_counts, select_queries
 from transformer_lens_bigram.errors import InputError, require_count, require_seed
 from transformer_lens_bigram.heads.fitted import saw_a_corpus
-from transformer_lens_bigram.heads.lone_tokens import run_lone_tokens
-from transformer_lens_bigram.heads.patterns import Pattern, fits_behind, resolve
+from transformer_lens_bigram.heads.patterns import (
+    DEFAULT,
+    Pattern,
+    fits_behind,
+    pattern_name,
+    resolve,
+)
 from transformer_lens_bigram.model.anatomy import Model, device_of, require_decoder
 from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.fast.ranking import require_finite
@@ -72,7 +78,7 @@ def compare_corpora(
     model: Model,
     corpora: Mapping[str, BigramCounts],
     *,
-    pattern: Pattern = "fl",
+    pattern: Pattern = DEFAULT,
     lexicon: LexiconSource | None = None,
     n_queries: int = 1000,
     seed: int = 0,
@@ -86,7 +92,7 @@ def compare_corpora(
     Args:
         model: A causal model.
         corpora: The counts of two or more corpora, by their names.
-        pattern: Which attention heads are on. A pattern that was fitted to a corpus is refused.
+        pattern: Which attention heads are on, or a reference. One fitted to a corpus is refused.
         lexicon: The words that may be queries.
         n_queries: The most words to ask about. Each must have 20 followers in every corpus.
         seed: For the thinning and the intervals.
@@ -117,7 +123,7 @@ def compare_corpora(
     thinned = [_thinned(c.matrix[ids], fewest[ids], size, random) for c in corpora.values()]
     possible = torch.from_numpy(vocabulary_of(model).countable).to(device_of(model))
     divergences = np.empty((len(corpora), len(ids)))
-    batches = run_lone_tokens(model, torch.from_numpy(ids), function, batch_size=batch_size)
+    batches = next_logits(model, torch.from_numpy(ids), function, batch_size=batch_size)
     for rows, logits in batches:
         expected = logits.float().masked_fill(~possible, -torch.inf).softmax(-1)
         require_finite(expected.sum(1))
@@ -139,7 +145,9 @@ def compare_corpora(
         ignore_index=True,
     )
     summary = summarise(per_query, "query", _MEASURES, seed, by=["corpus"])
-    return CorpusComparison(summary.assign(queries=len(ids)), per_query)
+    return CorpusComparison(
+        summary.assign(queries=len(ids), pattern=pattern_name(pattern)), per_query
+    )
 
 
 def _thinned(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,10 +13,10 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from transformer_lens_bigram.bigram.evaluation.metrics import BITS, jensen_shannon
+from transformer_lens_bigram.bigram.read_out import next_logits
 from transformer_lens_bigram.corpus.lexicon import LexiconSource, read_lexicon
 from transformer_lens_bigram.errors import InputError, require_count
-from transformer_lens_bigram.heads.lone_tokens import run_lone_tokens
-from transformer_lens_bigram.heads.patterns import Pattern
+from transformer_lens_bigram.heads.patterns import DEFAULT, Pattern, pattern_name
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
@@ -59,7 +60,7 @@ class ModelComparison(Result):
     @property
     def summary(self) -> pd.DataFrame:
         """Each two models' mean divergence in bits, and the probability that had no match."""
-        pairs = self.per_query.groupby(["model", "other"], sort=False)
+        pairs = self.per_query.groupby(["model", "other", "pattern", "other_pattern"], sort=False)
         means = pairs[["divergence", "unshared"]].mean()
         return means.assign(queries=pairs.size()).reset_index()
 
@@ -68,9 +69,9 @@ class ModelComparison(Result):
 
     def plot(self, path: PathLike | None = None) -> "Figure":
         """Draw the words on which each two models differ most, and save that to any `path`."""
-        table = self.per_query.assign(
-            pair=self.per_query["model"] + " and " + self.per_query["other"]
-        )
+        names = self.per_query[["model", "pattern", "other", "other_pattern"]].to_numpy()
+        titles = [f"{Path(a).name} ({p})\nand {Path(b).name} ({q})" for a, p, b, q in names]
+        table = self.per_query.assign(pair=titles)
         return self._dots(table, path, label="query", value="divergence", panel="pair", axis=BITS)
 
 
@@ -78,7 +79,7 @@ def compare_models(
     models: Iterable[Model] | Mapping[str, Model],
     queries: Tokens | None = None,
     *,
-    pattern: Pattern | list[Pattern] = "fl",
+    pattern: Pattern | list[Pattern] = DEFAULT,
     lexicon: LexiconSource | None = None,
     n_queries: int = 1000,
     batch_size: int | None = None,
@@ -91,7 +92,7 @@ def compare_models(
     Args:
         models: Two or more causal models, in a list or in a dictionary that names them.
         queries: Texts that are one token in each model. By default, common words that all have.
-        pattern: Which attention heads are on, or a list with a pattern for each model.
+        pattern: Which attention heads are on, or a reference, or a list with one for each model.
         lexicon: The words that may be queries.
         n_queries: How many words to choose if no `queries` are given.
         batch_size: How many inputs run at once. Lower it if memory is short.
@@ -125,12 +126,14 @@ def compare_models(
     if queries is None:
         kept = _likeliest_to_be_whole(tables.values(), shared, n_queries)
         words, tables = [words[i] for i in kept], {name: t[kept] for name, t in tables.items()}
-    return ModelComparison(
-        pd.concat(
-            [_compared(pair, tables, words, shared) for pair in combinations(tables, 2)],
-            ignore_index=True,
+    under = dict(zip(named, map(pattern_name, patterns), strict=True))
+    compared = [
+        _compared((one, other), tables, words, shared).assign(
+            pattern=under[one], other_pattern=under[other]
         )
-    )
+        for one, other in combinations(tables, 2)
+    ]
+    return ModelComparison(pd.concat(compared, ignore_index=True))
 
 
 def _one_each(what: str, given: Any, count: int) -> list[Any]:
@@ -225,7 +228,7 @@ def _followers(
 ) -> Float[Tensor, "query shared"]:
     columns = columns.to(anatomy.device_of(model))
     table = columns.new_zeros(len(ids), width, dtype=torch.float32)
-    for rows, logits in run_lone_tokens(model, ids, pattern, batch_size=batch_size):
+    for rows, logits in next_logits(model, ids, pattern, batch_size=batch_size):
         table[rows].index_add_(1, columns, logits.softmax(-1, dtype=torch.float32))
     require_finite(table.sum(1))
     return table.cpu()

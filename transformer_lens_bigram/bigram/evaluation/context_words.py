@@ -30,6 +30,7 @@ from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.corpus.lexicon import LexiconSource
 from transformer_lens_bigram.corpus.selection import select_pairs, select_queries
 from transformer_lens_bigram.errors import TooLittleError, require_count, require_seed
+from transformer_lens_bigram.heads.references import Reference
 from transformer_lens_bigram.heads.support import prepare
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
@@ -54,7 +55,7 @@ class ContextEvaluation(Evaluation):
 
     per_pair: pd.DataFrame
 
-    TASK = "context"
+    TASK, PER_ITEM = "context", "per_pair"
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,8 @@ def evaluate_context_words(
             "Compare context_scores() with what you know of its data."
         )
     named = named_patterns(patterns, controls=[IN_CONTEXT, "embedding", "chance", "corpus"])
+    # The real model has no switched-off heads. "in-context" is how it is read here.
+    named = {name: own for name, own in named.items() if not isinstance(own, Reference)}
     sizes = checked_sizes(top_n)
     require_seed(seed)
     limits = {"n_pairs": n_pairs, "min_sentences": min_sentences, "min_candidates": min_candidates}
@@ -188,7 +191,7 @@ def _in_context(
     model: Model, score: Callable[..., Tensor], items: list[_Item], words: np.ndarray
 ) -> Float[Tensor, "pair word"]:
     """As `context_words` ranks: the shortlist first. The rest follow in the order of the guess."""
-    pairs = torch.from_numpy(np.stack([item.pair for item in items]))
+    pairs = [(int(item.pair[0]), (int(item.pair[1]),)) for item in items]
     wanted = np.stack([np.isin(np.arange(len(words)), item.candidates) for item in items])
     guesses = guesses_for(model, pairs, torch.from_numpy(words).long(), None)
     tried = shortlisted(guesses, torch.from_numpy(wanted), None)

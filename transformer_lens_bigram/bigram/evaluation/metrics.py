@@ -1,6 +1,8 @@
 """Average precision, its chance level, divergence, and intervals for means."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import permutations
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -96,6 +98,22 @@ def jensen_shannon(
 
     in_row_blocks(work, first)
     return nats.clamp(min=0).cpu().double().numpy() / np.log(2)
+
+
+def paired_differences(scores: Mapping[str, pd.Series], seed: int) -> Iterator[dict[str, Any]]:
+    """For each two, the difference of their means over the same items, with its interval."""
+    values = np.stack([own.to_numpy(np.float32) for own in scores.values()], axis=1)
+    means = Resamples(len(values), _RESAMPLES, seed).sums(values) / len(values)
+    for (one, pattern), (two, other) in permutations(enumerate(scores), 2):
+        low, high = interval(means[:, one] - means[:, two])
+        difference = scores[pattern].mean() - scores[other].mean()
+        yield {
+            "pattern": pattern,
+            "other": other,
+            "difference": difference,
+            "low": low,
+            "high": high,
+        }
 
 
 def summarise(

@@ -1,9 +1,9 @@
-"""Sections 6.1 and 6.2: next words against a corpus, always beside two controls."""
+"""Sections 6.1 and 6.2: next words against a corpus, always beside controls."""
 
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -21,12 +21,14 @@ from transformer_lens_bigram.bigram.evaluation.result import (
     provenance,
     telling_sizes,
 )
+from transformer_lens_bigram.bigram.read_out import next_logits
 from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.corpus.lexicon import LexiconSource
 from transformer_lens_bigram.corpus.selection import select_queries
 from transformer_lens_bigram.errors import InputError, require_seed
 from transformer_lens_bigram.heads.lone_tokens import original_activations, run_lone_tokens
-from transformer_lens_bigram.heads.patterns import NAMED, Pattern
+from transformer_lens_bigram.heads.patterns import DEFAULT, NAMED, Pattern
+from transformer_lens_bigram.heads.references import AFTER_BOS, UNTOUCHED
 from transformer_lens_bigram.heads.support import prepare
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
@@ -42,7 +44,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _LISTED = 10
-_PATTERNS = (*PAPER_PATTERNS, "direct")
+_PATTERNS = (*PAPER_PATTERNS, "direct", DEFAULT)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,7 +99,8 @@ def evaluate_next_words(
     """Score each pattern's ranking of the vocabulary against the corpus's most frequent followers.
 
     "direct" is the best of fl, flqk and mlp at depth 1, as in the paper. The controls are
-    "unigram", the corpus's own frequencies, and "untouched", the plain model on the lone token.
+    "unigram", the corpus's own frequencies, "untouched", the plain model on the lone token, and
+    "after-bos", the same after a beginning-of-sequence token if the model has one.
 
     Args:
         model: A causal model.
@@ -114,7 +117,8 @@ def evaluate_next_words(
     prepare(model, checkpoint)
     if patterns is _PATTERNS and model.cfg.n_layers == 1:
         patterns = [name for name in _PATTERNS if name not in ("first-two", "second")]
-    named = named_patterns(patterns, controls=["unigram", "untouched", "corpus"])
+    controls = [UNTOUCHED, AFTER_BOS] if vocabulary_of(model).special.opening else [UNTOUCHED]
+    named = named_patterns(patterns, controls=["unigram", "corpus"], included=controls)
     sizes = checked_sizes(top_n)
     require_seed(seed)
     queries = select_queries(counts, lexicon=lexicon, n=n_queries)
@@ -124,9 +128,9 @@ def evaluate_next_words(
     followers = Followers(counts, queries, vocabulary_of(model).size, sizes)
     ids = torch.from_numpy(queries.token_ids)
 
-    def scored(pattern: Pattern, **options: Any) -> Scores:
+    def scored(pattern: Pattern) -> Scores:
         scores = Scores(followers, listed=_LISTED)
-        for rows, logits in run_lone_tokens(model, ids, pattern, batch_size=batch_size, **options):
+        for rows, logits in next_logits(model, ids, pattern, batch_size=batch_size):
             scores.add_logits(rows, logits)
         return scores
 
@@ -141,7 +145,7 @@ def evaluate_next_words(
             results[name] = scored(pattern)
     results["unigram"] = Scores(followers, listed=_LISTED)
     results["unigram"].add_unigram()
-    results["untouched"] = scored(torch.ones(1, 1, 1), keep_position=True)
+    results |= {control.name: scored(control) for control in controls}
 
     if short := sum(len(of.gold) < sizes[-1] for of in followers.of_query):
         notes.append(f"{short} queries have under {sizes[-1]} followers, and a smaller gold set.")

@@ -21,14 +21,15 @@ from transformer_lens_bigram.bigram.evaluation.result import (
     provenance,
     telling_sizes,
 )
-from transformer_lens_bigram.bigram.phrases import UNTOUCHED, run_phrases
+from transformer_lens_bigram.bigram.phrases import run_phrases
+from transformer_lens_bigram.bigram.read_out import next_logits
 from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.corpus.lexicon import LexiconSource
 from transformer_lens_bigram.corpus.ngrams import growing_phrases
 from transformer_lens_bigram.corpus.selection import select_queries
 from transformer_lens_bigram.errors import TooLittleError, require_count, require_seed
-from transformer_lens_bigram.heads.lone_tokens import run_lone_tokens
 from transformer_lens_bigram.heads.patterns import Pattern
+from transformer_lens_bigram.heads.references import UNTOUCHED, Reference
 from transformer_lens_bigram.heads.support import prepare
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
@@ -95,7 +96,7 @@ def evaluate_phrases(
         progress: Whether to show progress bars.
     """
     prepare(model, checkpoint)
-    named = named_patterns(patterns, controls=["unigram", UNTOUCHED])
+    named = named_patterns(patterns, controls=["unigram"], included=[UNTOUCHED])
     sizes = checked_sizes(top_n)
     require_count("longest", longest, most=_LONGEST)
     require_seed(seed)
@@ -189,12 +190,13 @@ def _scored(
             scores.add_logits(slice(places[0], places[-1] + 1), logits)
         return scores
 
-    yield (UNTOUCHED, "phrase"), of_phrases(phrases, None)
-    yield (UNTOUCHED, "last token"), of_phrases([ids[-1:] for ids in phrases], None)
+    yield (UNTOUCHED.name, "phrase"), of_phrases(phrases, None)
+    yield (UNTOUCHED.name, "last token"), of_phrases([ids[-1:] for ids in phrases], None)
     for name, pattern in named.items():
-        yield (name, "phrase"), of_phrases(phrases, pattern)
+        if not isinstance(pattern, Reference):
+            yield (name, "phrase"), of_phrases(phrases, pattern)
         lone, last = Scores(followers), torch.tensor([ids[-1] for ids in phrases])
-        for rows, logits in run_lone_tokens(model, last, pattern, batch_size=batch_size):
+        for rows, logits in next_logits(model, last, pattern, batch_size=batch_size):
             lone.add_logits(rows, logits)
         yield (name, "last token"), lone
     unigram = Scores(followers)

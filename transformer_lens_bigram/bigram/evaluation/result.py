@@ -2,16 +2,19 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
+from transformer_lens_bigram.bigram.evaluation.metrics import paired_differences
 from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.corpus.lexicon import Lexicon
 from transformer_lens_bigram.corpus.selection import Queries
 from transformer_lens_bigram.errors import InputError, require_count
 from transformer_lens_bigram.heads.patterns import Pattern, PatternFunction, pattern_name, resolve
+from transformer_lens_bigram.heads.references import Reference
 from transformer_lens_bigram.model.anatomy import Model, dtype_of
 from transformer_lens_bigram.model.hooking import hook_names, hooks_record
 from transformer_lens_bigram.model.identity import digest, identify
@@ -34,11 +37,30 @@ class Evaluation(Result):
     provenance: dict[str, Any]
 
     TASK: ClassVar[str]
+    PER_ITEM: ClassVar[str] = "per_query"  # whose items are in one order under every pattern
     ROWS: ClassVar[tuple[str, ...]] = ("pattern",)
 
     def to_dataframe(self) -> pd.DataFrame:
         """One row for each pattern, or control, and size of the gold set."""
         return self.summary.copy()
+
+    @cached_property
+    def differences(self) -> pd.DataFrame:
+        """Each `pattern`'s average precision less each `other`'s, with a paired 95% interval."""
+        table, within = (
+            getattr(self, self.PER_ITEM),
+            [name for name in self.ROWS if name == "phrases"],
+        )
+        labels = table[[name for name in self.ROWS if name not in within]]
+        names = (
+            labels.iloc[:, 0].str.cat(labels.iloc[:, 1:], sep=", ") if within else table["pattern"]
+        )
+        seed, rows = self.provenance["settings"]["seed"], []
+        for cell, group in table.assign(pattern=names).groupby([*within, "top_n"], sort=False):
+            scores = dict(list(group.groupby("pattern", sort=False)["average_precision"]))
+            described = dict(zip([*within, "top_n"], cell, strict=True))
+            rows += [described | row for row in paired_differences(scores, seed)]
+        return pd.DataFrame(rows)
 
     def __repr__(self) -> str:
         table = self.summary.pivot_table("average_precision", list(self.ROWS), "top_n", sort=False)
@@ -50,26 +72,20 @@ class Evaluation(Result):
 
     def plot(self, path: PathLike | None = None) -> "Figure":
         """Draw the average precision at the smallest N, and save that to any `path`."""
-        return self.plot_precision(self.summary, path)
+        from transformer_lens_bigram.report.figures.bigrams import precision
 
-    def plot_precision(
-        self, summary: pd.DataFrame, path: PathLike | None, panel: pd.Series | None = None
-    ) -> "Figure":
-        """The same for a table of this kind, which may have a `panel` for each row."""
-        top_n, names = summary["top_n"].min(), summary[list(self.ROWS)].agg(", ".join, axis=1)
-        return self._dots(
-            summary.assign(name=names, panel=panel)[summary["top_n"] == top_n],
-            path,
-            label="name",
-            value="average_precision",
-            interval="ap",
-            panel=None if panel is None else "panel",
-            axis=f"Average precision, N = {top_n}",
-        )
+        if "phrases" in self.ROWS:
+            return precision(self.summary, self.ROWS[1:], path, panel="phrases")
+        return precision(self.summary, self.ROWS, path)
 
 
-def named_patterns(patterns: Patterns, controls: Sequence[str]) -> dict[str, PatternFunction]:
-    """The patterns by the names that results will use. Bad ones fail here, before any work."""
+def named_patterns(
+    patterns: Patterns, controls: Sequence[str], included: Sequence[Reference] = ()
+) -> dict[str, PatternFunction]:
+    """The patterns by the names that results will use, less those that are `included` anyway.
+
+    Bad ones fail here, before any work.
+    """
     several: Any = patterns
     if (
         isinstance(patterns, str)
@@ -82,13 +98,16 @@ def named_patterns(patterns: Patterns, controls: Sequence[str]) -> dict[str, Pat
         if isinstance(several, Mapping)
         else [(pattern_name(p), p) for p in several]
     )
-    names = [name for name, _ in named] + list(controls)
+    functions = [(name, resolve(pattern)) for name, pattern in named]
+    usual = [(control.name, control) for control in included]
+    functions = [one for one in functions if one not in usual]
+    names = [name for name, _ in functions + usual] + list(controls)
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(
             f"Two results would be called {repeated[0]!r}. List each pattern once, or name them "
             "with a dictionary."
         )
-    return {name: resolve(pattern) for name, pattern in named}
+    return dict(functions)
 
 
 def checked_sizes(top_n: int | Iterable[int]) -> list[int]:

@@ -73,9 +73,12 @@ class EvaluationSweep(Result, dict[tuple[str, str], Evaluations]):
 
     def plot(self, path: PathLike | None = None) -> "Figure":
         """Draw the first task's average precision at the smallest N, and save it to any `path`."""
+        from transformer_lens_bigram.report.figures.bigrams import precision
+
         task, first = self._first()
         table = self.to_dataframe(task)
-        return first.plot_precision(table, path, panel=table["model"] + ", " + table["corpus"])
+        table["run"] = table["model"] + ", " + table["corpus"]
+        return precision(table, first.ROWS, path, panel="run")
 
 
 def sweep_evaluations(

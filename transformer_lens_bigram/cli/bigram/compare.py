@@ -27,7 +27,7 @@ def register(commands: Any) -> None:
         "--pattern",
         type=Definition,
         action="append",
-        help=f"{options.PATTERN_HELP}; once, or once for each model (default: fl)",
+        help=f"{options.READ_OUT_HELP}; once, or once for each model (default: calibrated)",
     )
     parser.add_argument("--words", nargs="+", help="compare the models on these alone")
     parser.add_argument("--queries", dest="n_queries", type=options.count, help="default: 1000")
@@ -40,7 +40,7 @@ def register(commands: Any) -> None:
 
 
 def _compare(args: argparse.Namespace) -> None:
-    names, patterns = [args.model, *args.others], args.pattern or ["fl"]
+    names, patterns = [args.model, *args.others], args.pattern or ["calibrated"]
     if len(patterns) not in (1, len(names)):
         raise InputError(f"Give --pattern once, or once for each of the {len(names)} models.")
     if len(set(args.corpora or names)) < max(2, len(args.corpora or names)):
@@ -68,6 +68,7 @@ def _with_each_other(
         most = result.per_query.groupby(["model", "other"]).head(
             max(_WORDS_SHOWN, len(words or ()))
         )
+        most = most.drop(columns=["pattern", "other_pattern"])  # the summary names them
         sys.stdout.write(render_first([result.summary, most], "table"))
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import transformer_lens_bigram as tlb
 from transformer_lens_bigram.cli import corpus_options, options, output
 from transformer_lens_bigram.cli.paths import Definition, Input, OutputFolder
-from transformer_lens_bigram.report.runs.kinds import EVALUATION_TABLES
+from transformer_lens_bigram.report.runs.kinds import TABLES, TASKS
 
-_TASK_OF = {table: task for task, tables in EVALUATION_TABLES.items() for table in tables}
+_TASK_OF = {table: task for task in TASKS for table in TABLES[task]}
 _SETTINGS = ("top_n", "seed", "batch_size", "longest", "min_sentences", "min_candidates")
 
 
@@ -21,13 +21,16 @@ def register(commands: Any) -> None:
         "--pattern",
         type=Definition,
         action="append",
-        help=f"{options.PATTERN_HELP}; may be repeated (default: all of the paper's)",
+        help=f"{options.READ_OUT_HELP}; may be repeated (default: the paper's and calibrated)",
     )
     parser.add_argument(
         "--table", choices=_TASK_OF, default="next", help="what to print (default: next)"
     )
     parser.add_argument(
         "--save", type=OutputFolder, metavar="DIR", help="write every table and figure here"
+    )
+    parser.add_argument(
+        "--only", action="store_true", help="save only the task that --table belongs to"
     )
     options.add_overwrite(parser)
     options.add_more_models(parser)
@@ -61,11 +64,13 @@ def register(commands: Any) -> None:
 
 def _evaluate(args: argparse.Namespace) -> None:
     task = _TASK_OF[args.table]
-    settings = options.given(args, [*_SETTINGS, "value_bias", "in_context", "overwrite", "cluster"])
+    settings = options.given(
+        args, [*_SETTINGS, "value_bias", "in_context", "overwrite", "cluster", "only"]
+    )
     settings |= {"n_queries": args.queries, "n_pairs": args.pairs}
     settings |= {"lexicon": corpus_options.lexicon(args)} | corpus_options.reading(args)
     settings |= {"patterns": args.pattern} if args.pattern else {}
-    models, part = options.model_sources(args), EVALUATION_TABLES[task][args.table]
+    models, part = options.model_sources(args), TABLES[task][args.table]
     found = tlb.run_evaluation(models, args.corpus, args.save, task=task, progress=True, **settings)
     tables = {model: getattr(results[task], part) for (model, _), results in found.items()}
     output.emit(output.stacked(tables), args)

@@ -5,7 +5,7 @@ from typing import Any
 
 import transformer_lens_bigram as tlb
 from transformer_lens_bigram.cli import corpus_options, options, output
-from transformer_lens_bigram.cli.paths import Definition, OutputFile, OutputFolder
+from transformer_lens_bigram.cli.paths import Definition
 
 
 def register(commands: Any) -> None:
@@ -20,26 +20,15 @@ def register(commands: Any) -> None:
     weights.add_argument("--no-fit", action="store_true", help="show no fitted weights")
     parser.add_argument("--queries", dest="n_queries", type=options.count, help="default: 200")
     parser.add_argument("--top-n", type=options.count, metavar="N", help="default: 10")
-    parser.add_argument(
-        "--plot", type=OutputFile, metavar="FILE", help="draw the heat maps to a PDF, SVG or PNG"
-    )
-    parser.add_argument(
-        "--save", type=OutputFolder, metavar="DIR", help="write the table and the heat maps here"
-    )
-    options.add_overwrite(parser)
+    output.add_saving(parser)
     options.add_batch_size(parser)
-    output.add_output(parser)
     parser.set_defaults(run=_heads)
 
 
 def _heads(args: argparse.Namespace) -> None:
     from transformer_lens_bigram.heads.patterns import resolve
-    from transformer_lens_bigram.report.figures.drawing import figure_format
 
-    # Typos fail before the counting.
-    resolve(args.pattern or "fl")
-    if args.plot:
-        figure_format(args.plot)
+    resolve(args.pattern or "fl")  # a typo fails before the counting
     settings = options.given(args, ["pattern", "n_queries", "top_n", "seed", "batch_size"])
     settings["fitted"] = resolve(args.fitted) if args.fitted else not args.no_fit
     settings |= {"lexicon": corpus_options.lexicon(args), "overwrite": args.overwrite}

@@ -19,6 +19,11 @@ def register(commands: Any) -> None:
         action="store_true",
         help="each WORD may be several tokens, which with no --pattern the untouched model reads",
     )
+    parser.add_argument(
+        "--whole",
+        choices=["tokens", "characters", "words"],
+        help="what to complete followers to (default: characters, after a non-ASCII word)",
+    )
     output.add_output(parser)
     parser.set_defaults(run=_next)
 
@@ -37,7 +42,7 @@ def _next(args: argparse.Namespace) -> None:
 
     if args.phrases and (args.ids or args.depth):
         raise InputError("--phrases reads text through every block. Leave out --ids and --depth.")
-    model, settings = options.load_model(args), options.ranking(args)
+    model, settings = options.load_model(args), options.ranking(args) | {"whole": args.whole}
     if args.phrases:
         phrases = args.words if args.exact else list(map(as_in_running_text, args.words))
         words: tlb.NextWords = tlb.phrase_words(model, phrases, **settings)

@@ -30,8 +30,7 @@ def register(commands: Any) -> None:
     )
     treebank_options.add_segment(parser)
     treebank_options.add_scoring(parser)
-    output.add_plot(parser)
-    output.add_output(parser)
+    output.add_saving(parser)
     treebank_options.add_reading(parser)
     parser.set_defaults(run=_surprisal)
 
@@ -40,6 +39,8 @@ def _texts(args: argparse.Namespace) -> Any:
     from transformer_lens_bigram.storage.listing import distinct_files
     from transformer_lens_bigram.storage.records import read_lines
 
+    if args.treebank and args.segment:
+        raise InputError("A treebank's words are cut already. Leave out --segment.")
     if args.treebank:
         return treebank_options.read(args.inputs, args)
     texts = list(map(str, args.inputs))
@@ -60,7 +61,6 @@ def _texts(args: argparse.Namespace) -> Any:
 
 def _surprisal(args: argparse.Namespace) -> None:
     texts, settings = _texts(args), options.given(args, ["boundary", "masking", "bos"])
-    result = tlb.word_surprisals(options.load_model(args), texts, progress=True, **settings)
-    if args.plot:
-        result.plot(args.plot)
-    output.emit(result.to_dataframe(), args)
+    with output.showing(args, "surprisal") as show:
+        result = tlb.word_surprisals(options.load_model(args), texts, progress=True, **settings)
+        show(result, result.table)

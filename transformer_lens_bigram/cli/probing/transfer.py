@@ -19,8 +19,7 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--test", type=Input, metavar=("NAME", "TREEBANK"), help="may be repeated", **named
     )
-    output.add_plot(parser)
-    output.add_output(parser)
+    output.add_saving(parser)
     treebank_options.add_saved_probes(parser)
     treebank_options.add_cache(parser)
     treebank_options.add_reading(parser)
@@ -32,11 +31,10 @@ def _transfer(args: argparse.Namespace) -> None:
     tests = {str(name): treebank_options.read([source], args) for name, source in args.test}
     if (len(probes), len(tests)) != (len(args.probes), len(args.test)):
         raise InputError("Give each --probes, and each --test, a name of its own.")
-    model = options.load_model(args)
-    if args.other_weights:
-        probes = {name: own.for_model(model) for name, own in probes.items()}
-    result = tlb.evaluate_transfer(model, probes, tests, cache=args.cache, progress=True)
-    if args.plot:
-        result.plot(args.plot)
-    for_a_reader = output.form_of(args) in ("table", "latex")
-    output.emit(result.matrix().reset_index() if for_a_reader else result.to_dataframe(), args)
+    with output.showing(args, "transfer") as show:
+        model = options.load_model(args)
+        if args.other_weights:
+            probes = {name: own.for_model(model) for name, own in probes.items()}
+        result = tlb.evaluate_transfer(model, probes, tests, cache=args.cache, progress=True)
+        for_a_reader = output.form_of(args) in ("table", "latex")
+        show(result, result.matrix().reset_index() if for_a_reader else result.table)

@@ -107,7 +107,7 @@ def empty_prefix(model: Model, tokens: int, room: int = 0) -> Prefixes:
         return stems.then(ids[1:5].view(2, 2))[places % 2].predict(ids)[1]
 
     shortcuts: list[Shortcut] = []
-    if tokens >= FEWEST_TO_GAIN:
+    if tokens >= FEWEST_TO_GAIN and model.cfg.n_ctx >= _TRIAL_LENGTH:
         if not is_hooked(model):  # the user's hooks must see every position
             shortcuts.append(_KeyValueCache(model, room and max(room, _TRIAL_LENGTH)))
         shortcuts += quicker_arithmetic(model, tokens)

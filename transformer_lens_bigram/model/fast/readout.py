@@ -1,16 +1,21 @@
 """The logits at chosen places of running text, with the unembedding spent on those alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
+from transformer_lens_bigram.errors import require_count
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.devices import text_tokens
 from transformer_lens_bigram.model.fast.engine import Batch, Engine, Read, Shortcut
+from transformer_lens_bigram.model.fast.ranking import log_probabilities, score_dtype
 from transformer_lens_bigram.model.fast.shortcuts import FEWEST_TO_GAIN, quicker_arithmetic
+from transformer_lens_bigram.model.fast.slicing import runs_of
 from transformer_lens_bigram.model.hooking import is_hooked
 from transformer_lens_bigram.model.residuals import stream_name
 from transformer_lens_bigram.model.soundness import require_causal
@@ -24,6 +29,73 @@ class TextBatch(Batch):
 
     lengths: Sequence[int]
     places: Int[Tensor, " place"] | slice
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoredBatch(TextBatch):
+    """`targets` are the tokens that are scored at the wanted places, on the CPU."""
+
+    targets: Int[Tensor, " place"]
+
+
+def padded(rows: Iterable[Iterable[int]]) -> Int[Tensor, "row pos"]:
+    return torch.tensor(list(zip_longest(*rows, fillvalue=0))).T.contiguous()
+
+
+def causal_batches(
+    model: Model, texts: Sequence[Sequence[int]], starts: Sequence[int], most: int | None = None
+) -> Iterator[ScoredBatch]:
+    """Texts of rising length, each scored from its start on. Its last token is not read."""
+    most, device = most or text_tokens(model, logits=True), anatomy.device_of(model)
+    lengths = [len(text) - 1 for text in texts]
+    for run in runs_of(lengths, most, padding=most // 16):
+        whole = padded(texts[run])
+        scored = torch.arange(1, whole.shape[1])
+        first, last = (torch.tensor(ends[run])[:, None] for ends in (starts, lengths))
+        places = (first <= scored) & (scored <= last)
+        yield ScoredBatch(
+            tokens=whole[:, :-1].to(device),
+            lengths=lengths[run],
+            places=flat_places(places, device),
+            targets=whole[:, 1:][places],
+        )
+
+
+def read_texts(
+    model: Model,
+    texts: Sequence[Sequence[int]],
+    starts: Sequence[int],
+    batch_size: int | None = None,
+    taps_on: Callable[[Tensor], Sequence[Tap]] | None = None,
+) -> Iterator[tuple[list[int], Int[Tensor, " place"], Float[Tensor, "place vocabulary"]]]:
+    """Yield some texts' numbers, their tokens from their starts on, and the logits before those."""
+    if batch_size is not None:
+        require_count("batch_size", batch_size)
+    order, done = sorted(range(len(texts)), key=lambda number: len(texts[number])), 0
+    engine = text_engine(model, sum(map(len, texts)), tapped=taps_on is not None)
+    rising = [texts[number] for number in order], [starts[number] for number in order]
+    for batch in causal_batches(model, *rising, batch_size):
+        taps = taps_on(batch.tokens) if taps_on else ()
+        numbers = order[done : (done := done + len(batch.tokens))]
+        yield numbers, batch.targets, engine(replace(batch, taps=taps))
+
+
+def token_log_probs(
+    model: Model,
+    texts: Sequence[Sequence[int]],
+    starts: Sequence[int],
+    batch_size: int | None = None,
+    taps: Sequence[Tap] = (),
+) -> list[Float[Tensor, " token"]]:
+    """For each text, on the CPU, the log-probabilities of its tokens from its start on."""
+    found: dict[int, Tensor] = {}
+    taps_on = (lambda tokens: taps) if taps else None
+    for numbers, targets, logits in read_texts(model, texts, starts, batch_size, taps_on):
+        log_probs = torch.empty(len(logits), 1, dtype=score_dtype(logits.dtype))
+        log_probabilities(logits, log_probs, targets.to(logits.device)[:, None])
+        sizes = [len(texts[number]) - starts[number] for number in numbers]
+        found.update(zip(numbers, log_probs[:, 0].split(sizes), strict=True))
+    return [found[number] for number in range(len(texts))]
 
 
 def flat_places(wanted: Bool[Tensor, "row pos"], device: torch.device) -> Int[Tensor, " place"]:
@@ -43,8 +115,8 @@ class _Narrowing(Shortcut):
 
         def narrow(stream: Tensor) -> Tensor:
             # In whole rows, since some models view the stream by its length once more.
-            padded = nn.functional.pad(wanted, (0, -len(wanted) % width))
-            return stream.flatten(0, 1)[padded].unflatten(0, (-1, width))
+            kept = nn.functional.pad(wanted, (0, -len(wanted) % width))
+            return stream.flatten(0, 1)[kept].unflatten(0, (-1, width))
 
         taps = [*batch.taps, Tap(self._point, Stage.EDIT, narrow)]
         return read(replace(batch, taps=taps, places=slice(len(wanted))))

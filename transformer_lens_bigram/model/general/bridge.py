@@ -17,7 +17,7 @@ from transformer_lens.hook_points import HookPoint
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.borrowing import replaced, undoing
 from transformer_lens_bigram.model.general.heads import Heads
-from transformer_lens_bigram.model.general.routing import Edit, Route, part_named
+from transformer_lens_bigram.model.general.routing import Edit, Route, changes_for, part_named
 from transformer_lens_bigram.model.general.survey import context_length, position_table, survey
 from transformer_lens_bigram.model.hooking import activations, undisturbed
 from transformer_lens_bigram.model.residuals import special_tokens
@@ -43,6 +43,9 @@ _MLP_ENDS = (
 )
 
 
+_DOWN_PROJECTIONS = ("mlp.down_proj", "mlp.c_proj", "mlp.dense_4h_to_h", "mlp.fc_out", "fc2")
+
+
 class _Ids(nn.Module):
     """Where a pass shows its token ids, as a TransformerBridge's `embed` does."""
 
@@ -60,6 +63,12 @@ class _Block(nn.Module):
         self.hook_resid_pre, self.hook_resid_post = HookPoint(), HookPoint()
 
 
+class _Neurons(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.hook_post = HookPoint()
+
+
 def _copying_route(joint: nn.Module, edit: Edit) -> Route:
     """XLM writes to its stream, which must change neither a cache nor a backward hook's view."""
     return Route(joint, after=lambda stream: edit(stream).clone())
@@ -69,8 +78,8 @@ class GeneralBridge(HookedRootModule):
     """It gives logits, or if the model has no language-model head, its last hidden states.
 
     Every model has `hook_embed` and each block's `hook_resid_pre` and `hook_resid_post`. A causal
-    one also has `hook_pos_embed`, `attn.hook_q`, `_k`, `_v` and `_z`, `hook_attn_out` and
-    `hook_mlp_out`, as far as their modules are found.
+    one also has `hook_pos_embed`, `attn.hook_q`, `_k`, `_v` and `_z`, `hook_attn_out`,
+    `mlp.hook_post` and `hook_mlp_out`, as far as their modules are found.
     """
 
     is_general = True
@@ -119,7 +128,7 @@ class GeneralBridge(HookedRootModule):
 
     def _inside(self, blocks: list[nn.Module], table: nn.Module | None) -> list[list[Route]]:
         """Add the hook points that patterns need, and give the routes of each sort."""
-        positions, heads, mlps = [], [], []
+        positions, heads, mlps, neurons = [], [], [], []
         if table is not None:
             self.hook_pos_embed = HookPoint()
             positions.append(Route(table, after=self.hook_pos_embed))
@@ -131,7 +140,10 @@ class GeneralBridge(HookedRootModule):
             if (end := part_named(theirs, *_MLP_ENDS)) is not None:
                 ours.hook_mlp_out = HookPoint()
                 mlps.append(Route(end, after=ours.hook_mlp_out))
-        return [positions, heads, mlps]
+            if (down := part_named(theirs, *_DOWN_PROJECTIONS)) is not None:
+                ours.mlp = _Neurons()
+                neurons.append(Route(down, before=ours.mlp.hook_post))
+        return [positions, heads, mlps, neurons]
 
     def _keep_if_sound(self, routes: list[Route]) -> None:
         """They must not break the pass, and what an MLP's hook gives must be added as it is."""
@@ -172,7 +184,7 @@ class GeneralBridge(HookedRootModule):
         def end() -> None:
             del self._entered[depth:]
 
-        with undoing(end), replaced([] if depth else [route.change() for route in self._routes]):
+        with undoing(end), replaced([] if depth else changes_for(self._routes)):
             self._entered.append(0)
             yield
 

@@ -1,6 +1,6 @@
 """Sending a module's input or output through a function, by standing in for its `forward`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -19,9 +19,7 @@ class Route(NamedTuple):
     before: Edit = _same
     after: Edit = _same
 
-    def change(self) -> tuple[nn.Module, str, Callable[..., Any]]:
-        """For `replaced`. It lies outside accelerate's stand-in, which fetches the weights."""
-        inner = self.module.forward
+    def around(self, inner: Callable[..., Any]) -> Callable[..., Any]:
 
         def forward(*args: Any, **kwargs: Any) -> Any:
             if args:
@@ -34,7 +32,15 @@ class Route(NamedTuple):
                 return type(output)([self.after(output[0]), *output[1:]])
             return self.after(output)
 
-        return self.module, "forward", forward
+        return forward
+
+
+def changes_for(routes: Iterable[Route]) -> list[tuple[nn.Module, str, Callable[..., Any]]]:
+    """For `replaced`. They lie outside accelerate's stand-in, which fetches the weights."""
+    forwards: dict[nn.Module, Callable[..., Any]] = {}
+    for route in routes:
+        forwards[route.module] = route.around(forwards.get(route.module, route.module.forward))
+    return [(module, "forward", forward) for module, forward in forwards.items()]
 
 
 def part_named(owner: nn.Module, *names: str) -> nn.Module | None:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.borrowing import replaced
-from transformer_lens_bigram.model.general.routing import Edit, Route, part_named
+from transformer_lens_bigram.model.general.routing import Edit, Route, changes_for, part_named
 from transformer_lens_bigram.model.soundness import trial_tokens
 
 _LONGEST_STATED = 10**6  # a tokenizer with no limit states a huge one
@@ -47,7 +47,7 @@ def survey(weights: Any, name: str) -> Survey:
     if joints:
         routes = [route._replace(after=_keeper([])) for route in routes]
         routes += [Route(joint, after=_keeper(leaving)) for joint in joints[1:]]
-    with replaced(route.change() for route in routes):
+    with replaced(changes_for(routes)):
         weights(tokens, attention_mask=mask)
     if not all(stream.isfinite().all() for stream in leaving):
         precision = str(leaving[0].dtype).removeprefix("torch.")

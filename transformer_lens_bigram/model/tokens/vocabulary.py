@@ -3,7 +3,7 @@
 import operator
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -21,6 +21,9 @@ from transformer_lens_bigram.quoting import quote
 
 Token = int | str
 Tokens = Token | Iterable[Token] | Tensor
+Pieces = tuple[int, ...]  # the tokens of one word
+Word = Token | Pieces
+Words = Word | Iterable[Word] | Tensor
 
 # Thai, Lao, Myanmar, Khmer, kana and Chinese characters: no spaces between their words.
 UNSPACED = re.compile(
@@ -34,6 +37,10 @@ _OTHER_BYTES = [byte for byte in range(256) if byte not in _VISIBLE_BYTES]
 _TO_BYTE = {0x100 + rank: byte for rank, byte in enumerate(_OTHER_BYTES)}
 _STRAY_BYTE = {0xDC00 + byte: f"<0x{byte:02X}>" for byte in range(0x80, 0x100)}
 _LINE_BREAK = re.compile(r"[\n\r]|^<0x0[AD]>$")
+
+
+class SeveralTokensError(InputError):
+    """A text is several tokens, where one is needed."""
 
 
 class Vocabulary:
@@ -82,7 +89,7 @@ class Vocabulary:
         byte_level = self.tokenizer.convert_tokens_to_string(["a", "Ġb"]) == "a b"
         literal = self.tokenizer.get_added_vocab()
 
-        def spelt(token_id: int, piece: str | None) -> str:
+        def text(token_id: int, piece: str | None) -> str:
             if piece is None or piece in literal:
                 return piece or f"<{token_id}>"
             if not byte_level:
@@ -90,7 +97,11 @@ class Vocabulary:
             raw = piece.translate(_TO_BYTE).encode("latin-1", "backslashreplace")
             return raw.decode("utf-8", "surrogateescape").translate(_STRAY_BYTE)
 
-        return [spelt(token_id, piece) for token_id, piece in enumerate(pieces)]
+        return [text(token_id, piece) for token_id, piece in enumerate(pieces)]
+
+    @cached_property
+    def splits_characters(self) -> bool:
+        return "<0xE3>" in self._ids
 
     @cached_property
     def _ids(self) -> dict[str, int]:
@@ -109,10 +120,19 @@ class Vocabulary:
 
     def ids_of(self, tokens: Tokens) -> Int[Tensor, " token"]:
         """The ids of one token or a flat sequence of them, on the CPU."""
-        items: Any = tokens.tolist() if hasattr(tokens, "tolist") else tokens
-        if isinstance(items, str) or not isinstance(items, Iterable):
-            items = [items]
-        return torch.tensor([self.id_of(item) for item in items], dtype=torch.long)
+        return torch.tensor([self.id_of(item) for item in _listed(tokens)], dtype=torch.long)
+
+    def pieces_of(self, words: Words) -> list[Pieces]:
+        """The tokens of each word, which is a token, a text of several, or a tuple of ids."""
+        return [self._pieces(word) for word in _listed(words)]
+
+    def _pieces(self, word: Any) -> Pieces:
+        if isinstance(word, tuple) and word:
+            return tuple(map(self.id_of, word))
+        try:
+            return (self.id_of(word),)
+        except SeveralTokensError:
+            return tuple(self.inside_text(unicodedata.normalize("NFC", word)))
 
     def id_of_word(self, word: str) -> int:
         return self._id_of_text(as_in_running_text(word))
@@ -151,9 +171,23 @@ class Vocabulary:
         if len(ids) == 1:
             return ids[0]
         pieces = ", ".join(quote(self.texts[i]) for i in ids[:20]) or "none"
-        raise InputError(
+        raise (SeveralTokensError if ids else InputError)(
             f"{quote(text[:200])} is not one token; its pieces are {pieces}. Ask for one."
         )
+
+
+def _listed(given: Any) -> Iterable[Any]:
+    items = given.tolist() if hasattr(given, "tolist") else given
+    return [items] if isinstance(items, str) or not isinstance(items, Iterable) else items
+
+
+def first_tokens(words: Iterable[Pieces]) -> Int[Tensor, " word"]:
+    return torch.tensor([pieces[0] for pieces in words], dtype=torch.long)
+
+
+def spelt(texts: Sequence[str], pieces: Iterable[int]) -> str:
+    """The text of some tokens of the vocabulary `texts`."""
+    return text_of(texts[token_id] for token_id in pieces)
 
 
 def as_in_running_text(word: str) -> str:
@@ -171,10 +205,15 @@ def text_of(pieces: Iterable[str]) -> str:
     return re.sub("(<0x[0-9A-F]{2}>)+", character, "".join(pieces))
 
 
+def has_own_outputs(model: Model) -> bool:
+    """Whether its outputs are its next tokens, and not classes as in modular addition."""
+    outputs = getattr(model.cfg, "d_vocab_out", -1)
+    return model.tokenizer is not None or outputs in (vocabulary_of(model).size, -1, None)
+
+
 def require_own_outputs(model: Model) -> None:
-    """Refuse a model whose outputs are classes, as in modular addition, and not its next tokens."""
-    size, outputs = vocabulary_of(model).size, getattr(model.cfg, "d_vocab_out", -1)
-    if model.tokenizer is None and outputs not in (size, -1, None):
+    if not has_own_outputs(model):
+        size, outputs = vocabulary_of(model).size, model.cfg.d_vocab_out
         raise InputError(
             f"{name_of(model)} reads {size} tokens but has {outputs} outputs, so those are not its "
             "next tokens. Use a model whose d_vocab_out is its d_vocab."

@@ -78,20 +78,17 @@ class WordForms:
             UNSPACED.match(spelling)
         )
 
+    def is_word(self, token_id: int, lexicon: Container[str] | None = None) -> bool:
+        """Whether the token is a lemma; with no lexicon, whether it is made of letters."""
+        if not self.at_word_edge(token_id):
+            return False
+        text = self.spelling(token_id).strip()
+        if lexicon is not None:
+            return text in lexicon
+        return self.numbered or (text[:1].isalpha() and is_letters(text))
+
     def word_mask(self, lexicon: Container[str] | None) -> Bool[np.ndarray, " vocabulary"]:
-        """The tokens that are lemmas; with no lexicon, those that are made of letters."""
-
-        def is_word(text: str) -> bool:
-            if lexicon is not None:
-                return text in lexicon
-            return self.numbered or (text[:1].isalpha() and is_letters(text))
-
-        return np.array(
-            [
-                self.at_word_edge(i) and is_word(self.spelling(i).strip())
-                for i in range(len(self.texts))
-            ]
-        )
+        return np.array([self.is_word(i, lexicon) for i in range(len(self.texts))])
 
     def variants_of(self, token_ids: Iterable[int]) -> Bool[np.ndarray, " vocabulary"]:
         """These tokens, and those that differ from one only in case, width or space."""

@@ -18,8 +18,9 @@ import torch
 from jaxtyping import Bool, Float
 
 from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.model.anatomy import Model
+from transformer_lens_bigram.model.anatomy import Model, name_of
 from transformer_lens_bigram.model.borrowing import borrows_model
+from transformer_lens_bigram.model.hooking import hook_names
 from transformer_lens_bigram.model.tokens.vocabulary import UNSPACED, Vocabulary
 from transformer_lens_bigram.model.tokens.words import WordForms
 from transformer_lens_bigram.probing.behaviour.token_scores import Text, TokenScorer
@@ -52,6 +53,7 @@ class Surprisals(Result):
     """
 
     table: pd.DataFrame
+    provenance: dict[str, Any]
 
     @property
     def notes(self) -> list[str]:
@@ -123,7 +125,18 @@ def word_surprisals(
         values = np.pad(by_token[number], ((scorer.unscored, 0), (0, 0)), constant_values=np.nan)
         words = _by_word(sentence, tokens, values, starts, vocabulary.special.unknown)
         rows += [(number + 1, place, *word) for place, word in enumerate(words, start=1)]
-    result = Surprisals(pd.DataFrame(rows, columns=_COLUMNS))
+    settings = {
+        "causal": scorer.causal,
+        "boundary": starts is not None,
+        "masking": masking,
+        "bos": bos,
+    }
+    provenance = {
+        "model": {"name": name_of(model)},
+        "hooks": hook_names(model),
+        "settings": settings,
+    }
+    result = Surprisals(pd.DataFrame(rows, columns=_COLUMNS), provenance)
     for note in result.notes:
         logger.warning(note)
     return result

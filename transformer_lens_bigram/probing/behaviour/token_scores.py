@@ -1,19 +1,24 @@
 """The log-probability of every token of some texts, under a causal or a masked model."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, cast
 
 import torch
-from jaxtyping import Bool, Float, Int
-from torch import Tensor, nn
+from jaxtyping import Bool, Float
+from torch import Tensor
 
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model import anatomy, residuals
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.devices import text_tokens
 from transformer_lens_bigram.model.fast.ranking import log_mass, log_probabilities, score_dtype
-from transformer_lens_bigram.model.fast.readout import TextBatch, flat_places, text_engine
+from transformer_lens_bigram.model.fast.readout import (
+    ScoredBatch,
+    causal_batches,
+    flat_places,
+    padded,
+    text_engine,
+)
 from transformer_lens_bigram.model.fast.slicing import runs_of
 from transformer_lens_bigram.model.tokens.vocabulary import vocabulary_of
 from transformer_lens_bigram.progress import progress_bar
@@ -25,11 +30,6 @@ MASKINGS = ("token", "within-word")
 class Text(NamedTuple):
     ids: tuple[int, ...]
     words: tuple[int, ...]  # the word that each token belongs to
-
-
-@dataclass(frozen=True, kw_only=True)
-class _ScoredBatch(TextBatch):
-    targets: Int[Tensor, " place"]  # the token that is scored at each wanted place
 
 
 class TokenScorer:
@@ -72,11 +72,11 @@ class TokenScorer:
         model, causal = self._model, self.causal
         # Once each, so that two texts with the same tokens tie exactly.
         distinct = sorted(set(texts), key=lambda text: (len(text.ids), text))
-        most, device = text_tokens(model, logits=causal), anatomy.device_of(model)
+        whole = [(*self._frame[0], *text.ids) for text in distinct]
         batches = (
-            _causal_batches(distinct, self._frame[0], most, device)
+            causal_batches(model, whole, [1] * len(whole))
             if causal
-            else self._masked_batches(distinct, most, device)
+            else self._masked_batches(distinct)
         )
         engine = text_engine(model, sum(len(t.ids) ** (1 if causal else 2) for t in distinct))
         sizes, done = [len(text.ids) - self.unscored for text in distinct], 0
@@ -94,10 +94,9 @@ class TokenScorer:
         by_text = dict(zip(distinct, values.split(sizes), strict=True))
         return [by_text[text] for text in texts]
 
-    def _masked_batches(
-        self, texts: list[Text], most: int, device: torch.device
-    ) -> Iterator[_ScoredBatch]:
+    def _masked_batches(self, texts: list[Text]) -> Iterator[ScoredBatch]:
         """A row for each token of each text."""
+        most, device = text_tokens(self._model, logits=False), anatomy.device_of(self._model)
         before, after = self._frame
         sizes = torch.tensor([len(text.ids) for text in texts], dtype=torch.long)
         owners = torch.repeat_interleave(sizes)
@@ -106,39 +105,19 @@ class TokenScorer:
         for run in runs_of(lengths, most, anatomy.most_padding(self._model, most // 16)):
             members = texts[owners[run.start] : owners[run.stop - 1] + 1]
             rows, target = owners[run] - owners[run.start], hidden[run, None]
-            whole = _padded([*before, *text.ids, *after] for text in members)[rows]
+            whole = padded([*before, *text.ids, *after] for text in members)[rows]
             positions = torch.arange(whole.shape[1])
             masked = places = positions == target
             if self._masking == "within-word":
                 # From 1, so that no word shares the 0 of special tokens and padding.
-                words = _padded(
+                words = padded(
                     [0] * len(before) + [word + 1 for word in text.words] + [0] * len(after)
                     for text in members
                 )[rows]
                 masked = (positions >= target) & (words == words.gather(1, target))
-            yield _ScoredBatch(
+            yield ScoredBatch(
                 tokens=whole.masked_fill(masked, cast(int, self._mask)).to(device),
                 lengths=lengths[run],
                 places=flat_places(places, device),
                 targets=whole[places],
             )
-
-
-def _padded(rows: Iterable[Iterable[int]]) -> Int[Tensor, "batch pos"]:
-    return nn.utils.rnn.pad_sequence([torch.tensor(list(row)) for row in rows], batch_first=True)
-
-
-def _causal_batches(
-    texts: list[Text], first: list[int], most: int, device: torch.device
-) -> Iterator[_ScoredBatch]:
-    """The last token predicts nothing, and so is not read."""
-    lengths = [len(first) + len(text.ids) - 1 for text in texts]
-    for run in runs_of(lengths, most, padding=most // 16):
-        whole = _padded([*first, *text.ids] for text in texts[run])
-        places = torch.arange(whole.shape[1] - 1) < torch.tensor(lengths[run])[:, None]
-        yield _ScoredBatch(
-            tokens=whole[:, :-1].to(device),
-            lengths=lengths[run],
-            places=flat_places(places, device),
-            targets=whole[:, 1:][places],
-        )

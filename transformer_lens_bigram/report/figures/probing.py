@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -137,7 +138,7 @@ def by_set(table: pd.DataFrame, model: str, path: PathLike | None) -> Figure:
     names = table.iloc[:, : table.columns.get_loc(value)].astype(str).agg(", ".join, axis=1)
     if value == "expected_layer":
         rows = table.assign(name=names, panel=Path(model).name)
-        options = {"label": "name", "value": value, "panel": "panel", "axis": "Expected Layer"}
+        options: Any = {"label": "name", "value": value, "panel": "panel", "axis": "Expected Layer"}
         return dot_chart.draw(rows, path, interval="", **options)
     figure = Figure(figsize=(6.5, 4), layout="constrained")
     axes, sets = figure.subplots(), list(table.groupby(names, sort=False))

@@ -23,7 +23,7 @@ _TABLES = {
     "heads": ["heads"],
     "probing": ["curves", "random-curves", "expected-layers", "by-length", "global-lag"],
     "agreement": ["accuracy", "by-outcome", "differences"],
-} | {task: [task] for task in kinds.EVALUATIONS}
+} | {task: [task] for task in kinds.TASKS}
 
 
 def contents_of(folders: list[Path]) -> dict[str, list[dict[str, Any]]]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from transformer_lens_bigram.bigram.analysis.fitting import fit_pattern
 from transformer_lens_bigram.bigram.analysis.head_map import HeadMap, map_heads
-from transformer_lens_bigram.bigram.evaluation.result import Evaluation, run_identity
+from transformer_lens_bigram.bigram.evaluation.result import run_identity
 from transformer_lens_bigram.bigram.evaluation.sweep import (
     EvaluationSweep,
     evaluations,
@@ -22,14 +22,11 @@ from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.sources import Loadables, folders_of
 from transformer_lens_bigram.report.runs.kinds import (
-    EVALUATION_FIGURES,
-    EVALUATION_TABLES,
-    EVALUATIONS,
-    HEAD_MAP,
+    BY_NAME,
+    TASKS,
 )
-from transformer_lens_bigram.report.runs.writers import writers
+from transformer_lens_bigram.report.runs.tabled import save_tabled
 from transformer_lens_bigram.storage.atomic import PathLike, Sources, listed
-from transformer_lens_bigram.storage.folder import RunFolder
 from transformer_lens_bigram.storage.naming import folders_for
 from transformer_lens_bigram.storage.outputs import require_apart
 
@@ -40,6 +37,7 @@ def run_evaluation(
     folder: PathLike | None = None,
     *,
     task: str = "next",
+    only: bool = False,
     overwrite: bool = False,
     cluster: Cluster = None,
     progress: bool = False,
@@ -52,6 +50,7 @@ def run_evaluation(
         corpus: Text files, folders or globs, saved counts, or counts.
         folder: Where to save every task's tables and figures. With none, only `task` is run.
         task: "next", "context" or "phrases". It is an error if the corpus is too small for it.
+        only: Whether to run and save that task alone.
         overwrite: Whether to replace results of another model, corpus, lexicon or hooks.
         cluster: A Dask cluster, its client or its address.
         progress: Whether to show progress bars.
@@ -60,10 +59,10 @@ def run_evaluation(
     Returns:
         The results, as `sweep[model, "corpus"][task]`.
     """
-    if task not in EVALUATIONS:
-        raise InputError(f"task must be one of {', '.join(EVALUATIONS)}, not {task!r}.")
-    tasks = {name: name in ("next", task) for name in ([task] if folder is None else EVALUATIONS)}
-    refuse_unknown_options(options, list(EVALUATIONS))
+    if task not in TASKS:
+        raise InputError(f"task must be one of {', '.join(TASKS)}, not {task!r}.")
+    tasks = {name: name in ("next", task) for name in ([task] if only or folder is None else TASKS)}
+    refuse_unknown_options(options, list(TASKS))
     corpus = corpus if isinstance(corpus, BigramCounts) else listed(corpus)
     found = EvaluationSweep()
     with models_and_client(models, cluster) as (named, client), ExitStack() as stack:
@@ -72,8 +71,7 @@ def run_evaluation(
         require_apart(folders.values(), [*folders_of(named.values()), *text])
         outs = {
             model: {
-                name: stack.enter_context(k.claim(own, overwrite))
-                for name, k in EVALUATIONS.items()
+                name: stack.enter_context(BY_NAME[name].claim(own, overwrite)) for name in TASKS
             }
             for model, own in folders.items()
         }
@@ -84,7 +82,7 @@ def run_evaluation(
         for model, name, result in stack.enter_context(closing(results)):
             found.setdefault((model, name), {})[result.TASK] = result
             if outs:
-                save_evaluation(outs[model][result.TASK], result)
+                save_tabled(outs[model][result.TASK], result)
     return found
 
 
@@ -116,7 +114,7 @@ def run_head_map(
     """
     shared: dict[str, Any] = {"seed": seed, "progress": progress}
     words = None if lexicon is None else read_lexicon(lexicon)
-    with nullcontext() if folder is None else HEAD_MAP.claim(folder, overwrite) as out:
+    with nullcontext() if folder is None else BY_NAME["heads"].claim(folder, overwrite) as out:
         counts = sample_counts(model, **shared) if counts is None else counts
         if out and out.before:
             out.contents.require(run_identity(model, counts, words))
@@ -125,23 +123,5 @@ def run_head_map(
         beside = None if isinstance(fitted, bool) else fitted
         result = map_heads(model, counts, fitted=beside, lexicon=words, **shared, **options)
         if out:
-            save_head_map(out, result)
+            save_tabled(out, result)
     return result
-
-
-def save_evaluation(out: RunFolder, result: Evaluation) -> None:
-    tables = {name: getattr(result, part) for name, part in EVALUATION_TABLES[result.TASK].items()}
-    figures = {EVALUATION_FIGURES[result.TASK]: result.plot()}
-    out.fill(
-        result.provenance["digests"],
-        result.provenance | {"notes": result.notes},
-        writers(tables, figures),
-    )
-
-
-def save_head_map(out: RunFolder, result: HeadMap) -> None:
-    out.fill(
-        result.provenance["digests"],
-        result.provenance,
-        writers({"heads": result.table}, {"heads": result.plot()}),
-    )

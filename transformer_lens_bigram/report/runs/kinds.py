@@ -29,24 +29,49 @@ def _kind(
     )
 
 
-# For each task, the names of its tables and where they are in its result.
-EVALUATION_TABLES = {
+# For each kind of result that is only tables: their names, and where they are in the result.
+TABLES = {
     "next": {
         "next": "summary",
+        "next-differences": "differences",
         "next-queries": "per_query",
         "next-examples": "examples",
         "next-followers": "followers",
         "model": "model",
     },
-    "context": {"context": "summary", "context-pairs": "per_pair", "context-examples": "examples"},
-    "phrases": {"phrases": "summary", "phrase-queries": "per_query", "phrase-examples": "examples"},
+    "context": {
+        "context": "summary",
+        "context-differences": "differences",
+        "context-pairs": "per_pair",
+        "context-examples": "examples",
+    },
+    "phrases": {
+        "phrases": "summary",
+        "phrase-differences": "differences",
+        "phrase-queries": "per_query",
+        "phrase-examples": "examples",
+    },
+    "heads": {"heads": "table"},
+    "text": {"text": "summary", "text-tokens": "per_token"},
+    "explanation": {
+        "ablations": "ablations",
+        "neuron-effects": "neurons",
+        "head-effects": "heads",
+        "side-effects": "side_effects",
+    },
+    "training": {"training": "table"},
+    "transfer": {"transfer": "table"},
+    "surprisal": {"surprisal": "table"},
 }
-EVALUATION_FIGURES = {"next": "frequency", "context": "context", "phrases": "phrases"}
-EVALUATIONS = {
-    task: _kind(f"an evaluation of {task}", f"{task}.json", tables, [EVALUATION_FIGURES[task]])
-    for task, tables in EVALUATION_TABLES.items()
+FIGURES = {name: name for name in TABLES} | {"next": "frequency", "explanation": "ablations"}
+TASKS = ("next", "context", "phrases")
+_CALLED = {task: f"an evaluation of {task}" for task in (*TASKS, "text")} | {
+    "heads": "a head map",
+    "explanation": "an explanation",
+    "training": "curves over training",
+    "transfer": "a table of transfer",
+    "surprisal": "surprisals",
 }
-
 _ARC_FILES = ("per-arc.csv", "trees.json")
 PROBE_TABLES = (
     "layers",
@@ -74,11 +99,13 @@ AGREEMENT = _kind(
     ["by-outcome", "layouts"],
     *(f"item-{name}" for name in _ARC_FILES),
 )
-HEAD_MAP = _kind("a head map", "heads.json", ["heads"], ["heads"])
 SENTENCES = _kind("sentences by layer", "sentences.json", ["sentences"], [])
 
-BY_NAME = EVALUATIONS | {
-    "heads": HEAD_MAP,
+BY_NAME = {
+    **{
+        name: _kind(_CALLED[name], f"{name}.json", own, [FIGURES[name]])
+        for name, own in TABLES.items()
+    },
     "probing": PROBING,
     "agreement": AGREEMENT,
     "sentences": SENTENCES,

@@ -3,15 +3,10 @@
 import json
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from transformer_lens_bigram.bigram.analysis.head_map import HeadMap
-from transformer_lens_bigram.bigram.evaluation.context_words import ContextEvaluation
-from transformer_lens_bigram.bigram.evaluation.next_words import NextWordEvaluation
-from transformer_lens_bigram.bigram.evaluation.phrases import PhraseEvaluation
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.probing.analysis.arcs import gold_arcs
 from transformer_lens_bigram.probing.analysis.evaluation import ProbeEvaluation
@@ -22,6 +17,7 @@ from transformer_lens_bigram.probing.probes.trained import FILE_NAME, load_probe
 from transformer_lens_bigram.probing.runs import ProbeRun
 from transformer_lens_bigram.report.runs import kinds
 from transformer_lens_bigram.report.runs.saved import SavedRun, runs_in
+from transformer_lens_bigram.report.runs.tabled import load_tabled
 from transformer_lens_bigram.result import Result
 from transformer_lens_bigram.storage.atomic import PathLike, absolute
 from transformer_lens_bigram.treebank.sentence import Sentence
@@ -32,8 +28,9 @@ def load_results(folder: PathLike, kind: str | None = None) -> Any:
 
     Args:
         folder: The folder of a run, or of a sweep.
-        kind: Which of its results to open: "next", "context", "phrases", "heads", "probing",
-            "agreement" or "sentences".
+        kind: Which of its results to open: "next", "context", "phrases", "heads", "text",
+            "explanation", "training", "probing", "agreement", "sentences", "transfer" or
+            "surprisal".
 
     Returns:
         The one result that there is, or a dictionary of them by subfolder or kind. Probes' scores
@@ -51,11 +48,6 @@ def load_results(folder: PathLike, kind: str | None = None) -> Any:
     several_kinds = len({run.name for run in runs}) > 1
     places = (run.folder.relative_to(top) / (run.name if several_kinds else "") for run in runs)
     return {p.as_posix(): _READERS[run.name](run) for p, run in zip(places, runs, strict=True)}
-
-
-def _evaluation(result: Any, run: SavedRun) -> Result:
-    tables = {part: run.table(name) for name, part in kinds.EVALUATION_TABLES[run.name].items()}
-    return result(**tables, notes=tuple(run.record["notes"]), provenance=run.provenance)
 
 
 def _sentences(run: SavedRun, prefix: str) -> list[Sentence]:
@@ -100,10 +92,7 @@ def _agreement(run: SavedRun) -> Result:
 
 
 _READERS: dict[str, Callable[[SavedRun], Result]] = {
-    "next": partial(_evaluation, NextWordEvaluation),
-    "context": partial(_evaluation, ContextEvaluation),
-    "phrases": partial(_evaluation, PhraseEvaluation),
-    "heads": lambda run: HeadMap(run.table("heads"), run.provenance),
+    **dict.fromkeys(kinds.TABLES, load_tabled),
     "probing": _probing,
     "agreement": _agreement,
     "sentences": lambda run: Layouts(run.table("sentences"), run.provenance),

@@ -1,7 +1,5 @@
 """A result of Python's as the folder that its command would leave."""
 
-from transformer_lens_bigram.bigram.analysis.head_map import HeadMap
-from transformer_lens_bigram.bigram.evaluation.result import Evaluation
 from transformer_lens_bigram.bigram.evaluation.sweep import EvaluationSweep
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.probing.analysis.evaluation import MIN_SHARE
@@ -11,8 +9,8 @@ from transformer_lens_bigram.probing.behaviour.agreement_result import Agreement
 from transformer_lens_bigram.probing.runs import ProbeRun, ProbeSweep
 from transformer_lens_bigram.report.runs import kinds
 from transformer_lens_bigram.report.runs.agreement import save_agreement
-from transformer_lens_bigram.report.runs.bigram import save_evaluation, save_head_map
 from transformer_lens_bigram.report.runs.probing import save_layouts, save_probing
+from transformer_lens_bigram.report.runs.tabled import KIND_OF, save_tabled
 from transformer_lens_bigram.result import Result
 from transformer_lens_bigram.storage.atomic import PathLike
 from transformer_lens_bigram.storage.naming import folders_for
@@ -29,7 +27,7 @@ def save_results(
     """Write a result's tables, figures and record, from which `write_report` can work.
 
     Args:
-        result: An evaluation, a head map, probes' scores or run, layouts, agreement, or a sweep.
+        result: Any result that a report has a section for, or a sweep.
         folder: Where to save it. A sweep's several models and corpora get a subfolder each.
         clamp: Whether Expected Layers count no losses.
         literal: Whether Expected Layers count losses, as the paper's formula does.
@@ -44,12 +42,9 @@ def save_results(
             for evaluation in found.values():
                 own = folders_for(folders_for(folder, models)[model], corpora)[corpus]
                 save_results(evaluation, own, overwrite=overwrite)
-    elif isinstance(result, Evaluation):
-        with kinds.EVALUATIONS[result.TASK].claim(folder, overwrite) as out:
-            save_evaluation(out, result)
-    elif isinstance(result, HeadMap):
-        with kinds.HEAD_MAP.claim(folder, overwrite) as out:
-            save_head_map(out, result)
+    elif type(result) in KIND_OF:
+        with kinds.BY_NAME[KIND_OF[type(result)]].claim(folder, overwrite) as out:
+            save_tabled(out, result)
     elif isinstance(result, ProbeRun | LayerScores):
         run = result if isinstance(result, ProbeRun) else ProbeRun(result)
         with kinds.PROBING.claim(folder, overwrite) as out:

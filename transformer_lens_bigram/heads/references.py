@@ -1,0 +1,51 @@
+"""Ways to read the real model, which are named where a pattern is and are compared with them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from transformer_lens_bigram.errors import InputError, require_count, require_seed
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reference:
+    name: str
+
+    def __call__(self, model: Any, token_ids: Any) -> NoReturn:
+        raise InputError(
+            f"{self} reads the real model, and has no head weights. Use a pattern here, such as "
+            "calibrated or fl."
+        )
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Averaged(Reference):
+    """The model's own bigram distribution: its prediction after a token, averaged over contexts.
+
+    It goes wherever a pattern is read out. The name "averaged" stands for `Averaged()`.
+
+    Attributes:
+        contexts: Texts, a corpus or its counts to take contexts from. By default, the model's own.
+        draws: How many contexts to draw for each query, by how likely they make it.
+        seed: For the texts and the draws.
+    """
+
+    name: str = field(default="averaged", init=False)
+    contexts: Any = None
+    draws: int = 32
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_count("draws", self.draws)
+        require_seed(self.seed)
+        if isinstance(self.contexts, Iterator):  # it may be read for several calls or models
+            object.__setattr__(self, "contexts", list(self.contexts))
+
+    def __repr__(self) -> str:
+        return self.name if self.contexts is None else f"{self.name} over a corpus"
+
+
+UNTOUCHED, AFTER_BOS = Reference("untouched"), Reference("after-bos")
