@@ -37,14 +37,16 @@ def mean_predictions(name: str, contexts: torch.Tensor) -> np.ndarray:
 def run(study: Study) -> None:
     names, corpus = study.models[:2], study.first_run()[1]
     counts = study.counts(names[0], corpus)
-    queries = tlb.select_queries(counts, lexicon=study.lexicon).to_dataframe()
-    queries = queries.sample(WORDS, random_state=0)
+    models = [tlb.load_model(name) for name in names]
+    usual = tlb.compare_models(models, pattern="fl").per_query["query"]
+    queries = tlb.select_queries(counts, n=len(counts.texts)).to_dataframe()
+    queries = queries[queries["query"].isin(usual) & (queries["frequency"] > 4 * CONTEXTS)]
+    queries = queries[:: len(queries) // WORDS][:WORDS]
     contexts = contexts_of(counts, queries["query_id"].to_numpy())
     first, second = (mean_predictions(name, contexts) for name in names)
     real = jensenshannon(first.mean(1), second.mean(1), axis=1)
     halves = jensenshannon(first, second, axis=2)
     rows = [("one half of the contexts against the other", spearmanr(*halves.T).statistic)]
-    models = [tlb.load_model(name) for name in names]
     for pattern in ("fl", "untouched", "after-bos", "calibrated", "averaged", tlb.Averaged(counts)):
         table = tlb.compare_models(models, list(queries["query"]), pattern=pattern).per_query
         found = table.set_index("query").loc[queries["query"], "divergence"]

@@ -16,7 +16,7 @@ from transformer_lens_bigram.bigram.in_context import Bigram, in_context_scores
 from transformer_lens_bigram.bigram.ranked import Ranked, best_words
 from transformer_lens_bigram.bigram.shortlist import guesses_for, shortlisted
 from transformer_lens_bigram.errors import InputError, require_count
-from transformer_lens_bigram.heads.patterns import Pattern, pattern_name, resolve
+from transformer_lens_bigram.heads.patterns import DEFAULT, Pattern, pattern_name, resolve
 from transformer_lens_bigram.heads.references import UNTOUCHED
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
@@ -125,7 +125,7 @@ def ranked_words(
         raise InputError(f'A shortlist is for the method "in-context", not "{method}".')
     scores = context_scores(model, bigrams, words, method=method, only=wanted, **options).cpu()
     ids, best, pieces = best_words(scores, words, min([k, *wanted.sum(1).tolist()]))
-    name = pattern_name(options.get("pattern", "fl")) if method == "gradient" else None
+    name = pattern_name(options.get("pattern", DEFAULT)) if method == "gradient" else None
     texts = vocabulary_of(model).texts
     asked = [(texts[first], spelt(texts, second)) for first, second in bigrams]
     return ContextWords(ids, pair_ids, asked, best, method, name, texts=texts, pieces=pieces)
@@ -157,7 +157,7 @@ def context_scores(
     pairs: Pairs,
     candidates: Words,
     *,
-    pattern: Pattern = "fl",
+    pattern: Pattern = DEFAULT,
     method: Method = "gradient",
     value_bias: bool = False,
     template: str | None = None,
@@ -187,7 +187,7 @@ def context_scores(
     """
     if method not in METHODS:
         raise InputError(f"method must be one of {', '.join(METHODS)}, not {method!r}.")
-    usual = isinstance(pattern, str) and pattern == "fl"
+    usual = isinstance(pattern, str) and pattern == DEFAULT
     method_for(method, {"value_bias": value_bias} | ({} if usual else {"pattern": pattern}))
     if template is not None and method != IN_CONTEXT:
         raise InputError(f'A template is for the method "in-context", not "{method}".')

@@ -12,11 +12,13 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from transformer_lens_bigram.bigram.averaging import on_shared_contexts
 from transformer_lens_bigram.bigram.evaluation.metrics import BITS, jensen_shannon
 from transformer_lens_bigram.bigram.read_out import next_logits
 from transformer_lens_bigram.corpus.lexicon import LexiconSource, read_lexicon
 from transformer_lens_bigram.errors import InputError, require_count
-from transformer_lens_bigram.heads.patterns import DEFAULT, Pattern, pattern_name
+from transformer_lens_bigram.heads.patterns import DEFAULT, Pattern, pattern_name, resolve
+from transformer_lens_bigram.heads.references import Averaged
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
@@ -79,7 +81,7 @@ def compare_models(
     models: Iterable[Model] | Mapping[str, Model],
     queries: Tokens | None = None,
     *,
-    pattern: Pattern | list[Pattern] = DEFAULT,
+    pattern: Pattern | list[Pattern] = "averaged",
     lexicon: LexiconSource | None = None,
     n_queries: int = 1000,
     batch_size: int | None = None,
@@ -92,7 +94,8 @@ def compare_models(
     Args:
         models: Two or more causal models, in a list or in a dictionary that names them.
         queries: Texts that are one token in each model. By default, common words that all have.
-        pattern: Which attention heads are on, or a reference, or a list with one for each model.
+        pattern: What to read, or a list with that for each model. The default is the real models
+            in the same contexts. A pattern is quicker, but its errors outweigh small differences.
         lexicon: The words that may be queries.
         n_queries: How many words to choose if no `queries` are given.
         batch_size: How many inputs run at once. Lower it if memory is short.
@@ -104,29 +107,40 @@ def compare_models(
     for model, source in zip(named.values(), checkpoints, strict=True):
         name_checkpoint(model, source)
     require_count("n_queries", n_queries)
+    under = dict(zip(named, map(pattern_name, patterns), strict=True))
+    is_one_way = all(
+        own is patterns[0] or (isinstance(own, str) and own == patterns[0]) for own in patterns
+    )
+    patterns = [resolve(own) if isinstance(own, str) else own for own in patterns]
+    # In contexts of their own, the models would seem to differ far more than they do.
+    if isinstance(how := patterns[0], Averaged) and is_one_way:
+        patterns = on_shared_contexts(list(named.values()), how)
     lower = any(vocabulary_of(model).lower_cases for model in named.values())
     forms = [WordForms(vocabulary_of(model).texts) for model in named.values()]
     spelt = [_spellings(model, form) for model, form in zip(named.values(), forms, strict=True)]
-    words = (
-        _shared_words(forms, spelt, lexicon, 2 * n_queries)
-        if queries is None
-        else _checked(queries, named, spelt)
-    )
     folded = [[text.lower() if lower else text for text in texts] for texts in spelt]
     shared = [*sorted(set.intersection(*map(set, folded)) - {""}), OTHER]
-    tables = {}
-    for (name, model), own, texts, outcomes in zip(
-        named.items(), patterns, spelt, folded, strict=True
-    ):
-        id_of = {text: token_id for token_id, text in enumerate(texts)}
-        ids = torch.tensor([id_of[word] for word in words])
-        tables[name] = _followers(
-            model, ids, own, _columns(outcomes, shared), len(shared), batch_size
-        )
+
+    def followers(words: list[str], ways: list[Pattern]) -> dict[str, Tensor]:
+        tables = {}
+        for (name, model), way, texts, outcomes in zip(
+            named.items(), ways, spelt, folded, strict=True
+        ):
+            id_of = {text: token_id for token_id, text in enumerate(texts)}
+            ids, columns = torch.tensor([id_of[word] for word in words]), _columns(outcomes, shared)
+            tables[name] = _followers(model, ids, way, columns, len(shared), batch_size)
+        return tables
+
     if queries is None:
+        words = _shared_words(forms, spelt, lexicon, 2 * n_queries)
+        quick = [DEFAULT if isinstance(way, Averaged) else way for way in patterns]
+        tables = followers(words, quick)
         kept = _likeliest_to_be_whole(tables.values(), shared, n_queries)
         words, tables = [words[i] for i in kept], {name: t[kept] for name, t in tables.items()}
-    under = dict(zip(named, map(pattern_name, patterns), strict=True))
+    else:
+        words = _checked(queries, named, spelt)
+    if queries is not None or any(isinstance(way, Averaged) for way in patterns):
+        tables = followers(words, patterns)
     compared = [
         _compared((one, other), tables, words, shared).assign(
             pattern=under[one], other_pattern=under[other]

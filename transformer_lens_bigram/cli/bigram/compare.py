@@ -27,7 +27,8 @@ def register(commands: Any) -> None:
         "--pattern",
         type=Definition,
         action="append",
-        help=f"{options.READ_OUT_HELP}; once, or once for each model (default: calibrated)",
+        help=f"{options.READ_OUT_HELP}; once, or once for each model "
+        "(default: averaged, or with --corpus, calibrated)",
     )
     parser.add_argument("--words", nargs="+", help="compare the models on these alone")
     parser.add_argument("--queries", dest="n_queries", type=options.count, help="default: 1000")
@@ -40,7 +41,10 @@ def register(commands: Any) -> None:
 
 
 def _compare(args: argparse.Namespace) -> None:
-    names, patterns = [args.model, *args.others], args.pattern or ["calibrated"]
+    names, patterns = (
+        [args.model, *args.others],
+        args.pattern or ["calibrated" if args.corpora else "averaged"],
+    )
     if len(patterns) not in (1, len(names)):
         raise InputError(f"Give --pattern once, or once for each of the {len(names)} models.")
     if len(set(args.corpora or names)) < max(2, len(args.corpora or names)):

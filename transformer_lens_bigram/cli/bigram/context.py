@@ -8,7 +8,7 @@ from transformer_lens_bigram.cli import corpus_options, options, output
 from transformer_lens_bigram.cli.paths import Input
 from transformer_lens_bigram.errors import InputError
 
-_GRADIENT = f"for the method gradient: {options.PATTERN_HELP} (default: fl)"
+_GRADIENT = f"for the method gradient: {options.PATTERN_HELP} (default: calibrated)"
 
 
 def register(commands: Any) -> None:
