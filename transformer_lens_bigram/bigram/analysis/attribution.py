@@ -70,6 +70,32 @@ def effects(
     }
 
 
+def joint_effects(
+    model: Model,
+    texts: Sequence[Sequence[int]],
+    pieces: int,
+    lone: pd.DataFrame,
+    count: int,
+    taps: Sequence[Tap],
+    batch_size: int | None,
+) -> pd.DataFrame:
+    """The neurons' effects again, halfway to the ablation of the best `count` by `lone` effect.
+
+    Neurons stand in for each other, so some matter only once the leading ones are gone.
+    """
+    halved = lone.head(count)
+    halving = [Tap(tap.name, tap.stage, partial(_halfway, tap)) for tap in zeroing_taps(halved)]
+    found = effects(model, texts, pieces, ["neuron"], [*taps, *halving], batch_size)["neuron"]
+    table = lone.rename(columns={"effect": "lone_effect"}).merge(found, "left")
+    table.loc[: len(halved) - 1, "effect"] *= 2  # their activations were seen halved
+    table = table.sort_values("effect", ascending=False, kind="stable", ignore_index=True)
+    return table[["block", "neuron", "effect", "lone_effect"]]
+
+
+def _halfway(ablation: Tap, activation: Tensor) -> Tensor:
+    return (activation + ablation.function(activation)) / 2  # type: ignore[operator]
+
+
 def _log_odds(
     logits: Float[Tensor, "place vocabulary"], targets: Int[Tensor, " place"], pieces: int
 ) -> Float[Tensor, " text"]:

@@ -121,7 +121,7 @@ def compare_models(
     folded = [[text.lower() if lower else text for text in texts] for texts in spelt]
     shared = [*sorted(set.intersection(*map(set, folded)) - {""}), OTHER]
 
-    def followers(words: list[str], ways: list[Pattern]) -> dict[str, Tensor]:
+    def followers(words: list[str], ways: Sequence[Pattern]) -> dict[str, Tensor]:
         tables = {}
         for (name, model), way, texts, outcomes in zip(
             named.items(), ways, spelt, folded, strict=True

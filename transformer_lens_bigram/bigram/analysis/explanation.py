@@ -18,7 +18,12 @@ import pandas as pd
 import torch
 from jaxtyping import Float
 
-from transformer_lens_bigram.bigram.analysis.attribution import effects, zeroing_hooks, zeroing_taps
+from transformer_lens_bigram.bigram.analysis.attribution import (
+    effects,
+    joint_effects,
+    zeroing_hooks,
+    zeroing_taps,
+)
 from transformer_lens_bigram.bigram.averaging import context_texts, likelihoods
 from transformer_lens_bigram.bootstrap import Resamples, interval
 from transformer_lens_bigram.corpus.counts import BigramCounts
@@ -55,8 +60,10 @@ class Explanation(Result):
 
     Attributes:
         neurons: Each MLP neuron's `block`, number and `effect` on the follower's log-odds, the
-            largest first. The top ones have the `cut` in its probability when each is ablated.
-        heads: The same for each attention head.
+            largest first. That is its effect when the leading neurons are ablated too, and
+            `lone_effect` is that without. The top ones have the `cut` in its probability when each
+            is ablated alone.
+        heads: Each attention head's `effect` alone, and any `cut`.
         ablations: For each set of `ablated` parts, the follower's `probability` in unseen contexts
             and its `cut`, with a 95% interval. Beside it are the same cut for `other_bigrams` in
             running text, and the `loss_change` there in nats.
@@ -142,6 +149,10 @@ def explain_bigram(
     ranked = effects(model, ranking, len(second), parts, unfolding, batch_size)
     sets = {"nothing": ranked["head"].head(0)}
     if has_neurons:
+        lone, leading = ranked["neuron"], 2 * n_neurons
+        ranked["neuron"] = joint_effects(
+            model, ranking, len(second), lone, leading, unfolding, batch_size
+        )
         sets |= _neuron_sets(
             model, ranked["neuron"], n_neurons, [first, second[0]], unfolding, seed
         )
@@ -172,7 +183,9 @@ def explain_bigram(
     provenance |= {"bigram": bigram, "contexts": counts and counts.sources}
     provenance["settings"] = {"n_contexts": n_contexts, "n_neurons": n_neurons, "seed": seed}
     return Explanation(
-        ranked.get("neuron", pd.DataFrame(columns=["block", "neuron", "effect", "cut"])),
+        ranked.get(
+            "neuron", pd.DataFrame(columns=["block", "neuron", "effect", "lone_effect", "cut"])
+        ),
         ranked["head"],
         pd.DataFrame(rows),
         trial.side_effects(sets.get("top neurons", sets["top heads"])),
@@ -221,7 +234,9 @@ def _neuron_sets(
     top, random = neurons.head(count), np.random.default_rng(seed)
     with torch.no_grad():
         fl = intervene(model, NAMED["fl"], torch.tensor(pair[:1]), None)
-    under_fl = effects(model, [pair], 1, ["neuron"], unfolding + taps_for(model, fl), None)
+    taps = unfolding + taps_for(model, fl)
+    lone = effects(model, [pair], 1, ["neuron"], taps, None)["neuron"]
+    under_fl = joint_effects(model, [pair], 1, lone, 2 * count, taps, None)
     in_the_same_blocks = [
         neurons[neurons["block"] == block].sample(size, random_state=random)
         for block, size in top["block"].value_counts(sort=False).items()
@@ -230,7 +245,7 @@ def _neuron_sets(
         "top neurons": top,
         "a fifth of those": top.head(-(-len(top) // 5)),
         "random neurons": pd.concat(in_the_same_blocks),
-        "neurons chosen under fl": under_fl["neuron"].head(count),
+        "neurons chosen under fl": under_fl.head(count),
     }
 
 
