@@ -31,7 +31,7 @@ def main(name, file):
         )
         print(f"{count} queries: fl {plain:.2f} s, fitted {fitted / plain:.2f}x that")
     pair, candidates = (
-        tlb.next_words(model, [" New", " York"]).query_ids.tolist(),
+        tlb.next_words(model, [" New", " York"], pattern="fl").query_ids.tolist(),
         range(2000, 3000),
     )
     ours = seconds(tlb.context_words, model, [pair], candidates)

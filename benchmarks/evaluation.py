@@ -75,7 +75,9 @@ def main():
 
     states = candidate_states(model, ids)
     expected = one_at_a_time(model, pairs[:5], states)
-    gap = (tlb.context_scores(model, pairs[:5], ids) - expected).abs().max() / expected.abs().max()
+    gap = (
+        tlb.context_scores(model, pairs[:5], ids, pattern="fl") - expected
+    ).abs().max() / expected.abs().max()
     per_pair = seconds(one_at_a_time, model, pairs[:SAMPLE], states, repeats=1) / SAMPLE
     loop = seconds(candidate_states, model, ids) + per_pair * len(pairs)
     ours = seconds(tlb.context_scores, model, pairs, ids)

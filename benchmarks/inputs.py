@@ -52,7 +52,7 @@ class Inputs:
 
     def warmed(self, name):
         """The first call on a model makes checks of its own, which the commands' times include."""
-        tlb.next_words(model := tlb.load_model(name), [100])
+        tlb.next_words(model := tlb.load_model(name), [100], pattern="fl")
         return model
 
     def small_bert(self):

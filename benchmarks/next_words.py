@@ -66,7 +66,10 @@ def main():
     model = tlb.load_model("gpt2", device="cpu")
     shuffled = torch.randperm(model.cfg.d_vocab, generator=torch.Generator().manual_seed(1))
     ids, sample = shuffled[: args.queries], shuffled[-2048:]
-    gap = hand_written_hooks(model, sample, 512) - tlb.next_words(model, sample, k=K).log_probs
+    gap = (
+        hand_written_hooks(model, sample, 512)
+        - tlb.next_words(model, sample, k=K, pattern="fl").log_probs
+    )
     print(f"largest difference from the baseline: {gap.abs().max():.1e}")
     sizes = (256, 512, 1024, 2048)
     best = min(sizes, key=lambda size: seconds(hand_written_hooks, model, sample, size, repeats=1))

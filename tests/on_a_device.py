@@ -52,7 +52,7 @@ def attached(model, pattern):
 
 
 def table(model, folder):
-    tlb.save_table(model, folder / "table", k=3)
+    tlb.save_table(model, folder / "table", k=3, pattern="fl")
     return tlb.load_table(folder / "table", model)
 
 
@@ -77,9 +77,11 @@ BIGRAM_JOBS = {
         tlb.context_words(m, PAIRS, EVERY, method=method, k=3)
         for method in ("in-context", "gradient", "embedding")
     ],
-    "value bias": lambda m, c, f: tlb.context_scores(m, PAIRS, WORDS, value_bias=True),
+    "value bias": lambda m, c, f: tlb.context_scores(
+        m, PAIRS, WORDS, value_bias=True, pattern="fl"
+    ),
     "neighbours": lambda m, c, f: [
-        tlb.previous_words(m, WORDS, counts=c),
+        tlb.previous_words(m, WORDS, counts=c, pattern="fl"),
         tlb.related_words(m, WORDS, link=" the"),
     ],
     "phrases": lambda m, c, f: [tlb.phrase_words(m, TEXTS, pattern=p) for p in (None, "flqk")],
@@ -90,11 +92,22 @@ BIGRAM_JOBS = {
         tlb.evaluate_context_words(m, c, min_candidates=2, top_n=2, patterns="fl"),
         tlb.evaluate_phrases(m, c, top_n=3),
     ],
+    "references": lambda m, c, f: [
+        tlb.next_log_probs(m, WORDS, way, targets=[" New", " kiwi"])
+        for way in ("calibrated", "averaged", "after-bos", tlb.Averaged(c))
+    ],
+    "whole words": lambda m, c, f: [
+        tlb.next_words(m, WORDS, "fl", whole="words"),
+        tlb.context_scores(m, [(" New", " kiwi")], [" kiwi", " cat"]),
+        tlb.context_scores(m, [(" New", " kiwi")], [" kiwi", " cat"], method="in-context"),
+    ],
+    "text": lambda m, c, f: tlb.evaluate_text(m, c, n_tokens=200),
+    "explanation": lambda m, c, f: tlb.explain_bigram(m, *PAIRS[0], contexts=c, verify=1),
     "fit": lambda m, c, f: fitted(m, c),
     "samples": lambda m, c, f: sampled(m),
     "heads": lambda m, c, f: tlb.map_heads(m, c, fitted=varied, top_n=3),
     "compare": lambda m, c, f: [
-        tlb.compare_corpora(m, {"once": c, "twice": c + c}),
+        tlb.compare_corpora(m, {"once": c, "twice": c + c}, pattern="fl"),
         tlb.compare_models({"a": m, "b": m}, pattern=["fl", "mlp"]),
     ],
     "float64 pattern": lambda m, c, f: [
@@ -144,7 +157,7 @@ def test_bigram_knowledge(job, decoders, counts, tmp_path):
 def test_processed_weights_beside_their_checkpoint_on_the_cpu(both):
     def results(model):
         model.enable_compatibility_mode(disable_warnings=True)
-        scores = tlb.context_scores(model, PAIRS, WORDS, value_bias=True)
+        scores = tlb.context_scores(model, PAIRS, WORDS, value_bias=True, pattern="fl")
         return tlb.next_log_probs(model, WORDS, pattern="flqk"), scores
 
     assert_alike(*map(results, both("gpt2")))
@@ -190,9 +203,13 @@ def passes(model, job):
 @simulated
 def test_batches_follow_the_free_memory(decoders, monkeypatch):
     model = decoders[0]
-    assert max(passes(model, lambda: tlb.next_words(model, EVERY))) == zoo.TOKENS
+    assert max(passes(model, lambda: tlb.next_words(model, EVERY, pattern="fl"))) == zoo.TOKENS
     monkeypatch.setattr(accelerator.memory, "free", 2**20)
-    assert 16 < max(passes(model, lambda: tlb.next_words(model, EVERY))) <= 2**14 // zoo.ROWS
+    assert (
+        16
+        < max(passes(model, lambda: tlb.next_words(model, EVERY, pattern="fl")))
+        <= 2**14 // zoo.ROWS
+    )
 
 
 def added_waits(job, small, large):
@@ -241,7 +258,7 @@ def test_a_model_that_is_spread_over_two_devices(folder_of, oracle, treebanks):
     spread, whole = tlb.load_model(weights), tlb.load_model(whole)
     for call in (
         lambda model: tlb.next_log_probs(model, range(zoo.TOKENS), pattern="flqk", depth=1),
-        lambda model: tlb.context_scores(model, [(5, 9)], [3, 40]),
+        lambda model: tlb.context_scores(model, [(5, 9)], [3, 40], pattern="fl"),
         lambda model: tlb.word_states(model, treebanks[0], cache=False)[0],
         lambda model: tlb.score_sentences(model, treebanks[0]),
     ):

@@ -34,7 +34,7 @@ def test_the_papers_patterns_on_the_fast_path(pair, pattern):
 @pytest.mark.parametrize("depth", [1, 2, 3])
 def test_early_read_out(pair, depth):
     model, oracle = pair
-    actual = tlb.next_log_probs(model, EVERY_TOKEN, depth=depth)
+    actual = tlb.next_log_probs(model, EVERY_TOKEN, depth=depth, pattern="fl")
     assert_close(actual, oracle.log_probs(EVERY_TOKEN, "fl", depth=depth))
 
 
@@ -66,7 +66,7 @@ def test_a_full_intervention_on_sequences_and_on_the_fast_path(pair):
 
 def test_silent_attention_is_skipped(pair, architecture, kind, caplog):
     with caplog.at_level(logging.INFO, "transformer_lens_bigram"):
-        tlb.next_words(pair[0], EVERY_TOKEN)
+        tlb.next_words(pair[0], EVERY_TOKEN, pattern="fl")
     # Bloom's own attention adds the residual, so its output is not constant.
     skippable = (architecture, kind) != ("bloom", "bridge")
     assert ("silent attention" in caplog.text) == skippable

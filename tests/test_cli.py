@@ -33,7 +33,7 @@ def test_help_imports_no_heavy_library():
 
 
 def test_a_bare_word_means_the_word(run, oracle):
-    rows = json.loads(run("next", "New", "=", "-k", 3, "--format", "json")[1])
+    rows = json.loads(run("next", "New", "=", "-k", 3, "--format", "json", "--pattern", "fl")[1])
     assert [row["query"] for row in rows] == [" New"] * 3 + ["="] * 3
     best = oracle.log_probs(torch.tensor([rows[0]["query_id"]]), "fl")[0].topk(3)
     assert [row["token_id"] for row in rows[:3]] == best.indices.tolist()
@@ -46,8 +46,12 @@ def test_a_bare_word_means_the_word(run, oracle):
 def test_a_pattern_from_a_file(run, tmp_path):
     file = tmp_path / "mine.py"
     file.write_text("import torch\ndef off(model, ids):\n    return torch.zeros(1, 1, 1)\n")
-    mine = run("next", "New", "--pattern", f"{file}:off")[1]
-    assert mine == run("next", "New", "--pattern", "mlp")[1] != run("next", "New")[1]
+    mine, mlp, usual = (
+        pd.DataFrame(json.loads(run("next", "New", "--format", "json", *options)[1]))
+        for options in (["--pattern", f"{file}:off"], ["--pattern", "mlp"], [])
+    )
+    assert mine["log_prob"].tolist() == mlp["log_prob"].tolist() != usual["log_prob"].tolist()
+    assert {*mine["pattern"], *usual["pattern"]} == {f"{file}:off", "calibrated"}
 
 
 def test_csv_holds_no_formula_and_no_missing_value(run, tmp_path):

@@ -38,10 +38,10 @@ def models(folder_of, other_folder):
 
 
 def test_models_with_different_vocabularies(models):
-    result = tlb.compare_models(models).per_query
+    result = tlb.compare_models(models, pattern="fl").per_query
     assert {" New", " York", " cat"} <= set(result["query"]) and " null" not in set(result["query"])
     assert result["divergence"].is_monotonic_decreasing
-    ranked = [tlb.next_words(model, [" New"], k=999) for model in models.values()]
+    ranked = [tlb.next_words(model, [" New"], k=999, pattern="fl") for model in models.values()]
     shared = set(ranked[0].texts) & set(ranked[1].texts) - {"<|endoftext|>"}
     sides = [Counter(), Counter()]
     for side, words in zip(sides, ranked, strict=True):
@@ -58,18 +58,23 @@ def test_models_with_different_vocabularies(models):
 def test_the_default_words_are_those_least_expected_to_go_on(models):
     lexicon, going_on = tlb.Lexicon.of(["new", "cat"]), {}
     for word in (" New", " cat"):
-        ranked = [tlb.next_words(model, word, k=999).to_dataframe() for model in models.values()]
+        ranked = [
+            tlb.next_words(model, word, k=999, pattern="fl").to_dataframe()
+            for model in models.values()
+        ]
         pieces = [rows[rows["token"].str.match("[A-Za-z]")] for rows in ranked]
         going_on[word] = max(np.exp(rows["log_prob"]).sum() for rows in pieces)
-    found = tlb.compare_models(models, lexicon=lexicon, n_queries=1).per_query["query"]
+    found = tlb.compare_models(models, lexicon=lexicon, n_queries=1, pattern="fl").per_query[
+        "query"
+    ]
     assert list(found) == [min(going_on, key=going_on.get)]
 
 
 def test_the_one_edited_word_differs_most(folder_of, models):
     edited = tlb.load_model(folder_of("gpt2"))
-    cat = tlb.next_words(edited, [" cat"]).query_ids
+    cat = tlb.next_words(edited, [" cat"], pattern="fl").query_ids
     edited.add_hook("hook_embed", lambda e, hook: torch.where(e == edited.W_E[cat], -e, e))
-    rows = tlb.compare_models({"a": models["a"], "edited": edited}).per_query
+    rows = tlb.compare_models({"a": models["a"], "edited": edited}, pattern="fl").per_query
     assert rows["query"][0] == " cat" and rows["divergence"][0] > 0.1 > 1e-5 > rows["divergence"][1]
 
 
@@ -78,17 +83,21 @@ def test_a_model_resembles_its_own_corpus_whatever_the_sizes(folder_of, tmp_path
     template, models, corpora = tlb.count_bigrams(folder_of("gpt2"), tmp_path / "text.txt"), [], {}
     for seed, size in enumerate([30, 30_000]):
         models.append(tlb.load_model(folder_of("gpt2", seed)))
-        shares = tlb.next_log_probs(models[-1], EVERY_TOKEN)[:, : zoo.TOKENS].double().softmax(1)
+        shares = (
+            tlb.next_log_probs(models[-1], EVERY_TOKEN, pattern="fl")[:, : zoo.TOKENS]
+            .double()
+            .softmax(1)
+        )
         drawn = np.random.default_rng(seed).multinomial(size, shares.numpy())
         corpora[f"of {seed}"] = dataclasses.replace(template, matrix=sparse.csr_matrix(drawn))
     for seed, model in enumerate(models):
-        result = tlb.compare_corpora(model, corpora)
+        result = tlb.compare_corpora(model, corpora, pattern="fl")
         assert result.nearest == f"of {seed}" and result.summary["behind_low"][1] > 0
     larger = dataclasses.replace(template, matrix=corpora["of 1"].matrix * 100)
     small = dataclasses.replace(
         template, matrix=sparse.csr_matrix(np.random.default_rng(2).multinomial(30, shares.numpy()))
     )
-    same = tlb.compare_corpora(models[1], {"larger": larger, "small": small}).summary
+    same = tlb.compare_corpora(models[1], {"larger": larger, "small": small}, pattern="fl").summary
     assert same["behind_low"][1] < 0
 
 
@@ -100,7 +109,7 @@ def test_mistakes(models):
         ((models, [5]), "as text"),
     ]:
         with pytest.raises(tlb.InputError, match=message):
-            tlb.compare_models(*arguments)
+            tlb.compare_models(*arguments, pattern="fl")
 
 
 def test_the_command(folder_of, other_folder, models, tmp_path, capsys):
@@ -108,13 +117,15 @@ def test_the_command(folder_of, other_folder, models, tmp_path, capsys):
     assert main([*command, "--words", "New"]) == 0
     (row,) = json.loads(capsys.readouterr().out)
     assert row["divergence"] == pytest.approx(
-        tlb.compare_models(models, " New").summary["divergence"][0]
+        tlb.compare_models(models, " New", pattern="fl").summary["divergence"][0]
     )
     for name, text in (("one", "a cat.\n"), ("two", "a cat!\n")):
         (tmp_path / f"{name}.txt").write_text(text * 30)
         command += ["--corpus", str(tmp_path / f"{name}.txt")]
     assert main(command) == 0
     corpora = {name: tlb.count_bigrams(models["b"], name) for name in command[-3::2]}
-    expected = tlb.compare_corpora(models["b"], corpora).to_dataframe().to_dict("records")
+    expected = (
+        tlb.compare_corpora(models["b"], corpora, pattern="fl").to_dataframe().to_dict("records")
+    )
     found = json.loads(capsys.readouterr().out)
     assert len(found) == 4 and found[2:] == [{"model": str(other_folder)} | row for row in expected]

@@ -50,7 +50,7 @@ def test_every_pattern(shared_model, differences, pattern, value_bias):
 def test_every_architecture_with_the_shortcuts(load, differences, architecture, processed):
     folds = processed and (architecture != "mixtral" or zoo.LENS >= (3, 0))
     model = load(architecture, **dict.fromkeys(zoo.STEPS, folds))
-    actual = tlb.context_scores(model, PAIRS * 50, WORDS * 70, batch_size=64)
+    actual = tlb.context_scores(model, PAIRS * 50, WORDS * 70, batch_size=64, pattern="fl")
     assert_near(actual, differences(architecture, "fl").repeat(50, 70), 1e-2)
 
 
@@ -79,17 +79,18 @@ def test_real_weights_count_by_one_minus_w(shared_model, folder_of):
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_grad_modes_and_frozen_models_make_no_difference(model, differences, mode):
-    tlb.context_scores(model, PAIRS, WORDS)
+    tlb.context_scores(model, PAIRS, WORDS, pattern="fl")
     hooks = hook_count(model)
     with mode():
         assert_near(
-            tlb.context_scores(model, torch.tensor(PAIRS), WORDS), differences("gpt2", "fl")
+            tlb.context_scores(model, torch.tensor(PAIRS), WORDS, pattern="fl"),
+            differences("gpt2", "fl"),
         )
     assert all(parameter.grad is None for parameter in model.parameters())
     assert hook_count(model) == hooks
     for parameter in model.parameters():
         parameter.requires_grad_(False)
-    assert_near(tlb.context_scores(model, PAIRS, WORDS), differences("gpt2", "fl"))
+    assert_near(tlb.context_scores(model, PAIRS, WORDS, pattern="fl"), differences("gpt2", "fl"))
 
 
 def test_context_words_rank_the_scores_without_the_bigram_itself(shared_model):
@@ -99,7 +100,10 @@ def test_context_words_rank_the_scores_without_the_bigram_itself(shared_model):
     assert words.token_ids.shape == (1, zoo.TOKENS - 2)
     assert not {" New", " York"} & set(words.tokens[0])
     assert (words.scores.diff() <= 0).all()
-    assert_near(words.scores, tlb.context_scores(shared_model, words.pair_ids, words.token_ids[0]))
+    assert_near(
+        words.scores,
+        tlb.context_scores(shared_model, words.pair_ids, words.token_ids[0], pattern="fl"),
+    )
     frame = tlb.context_words(shared_model, [(" New", " York")], k=3).to_dataframe()
     assert frame["token"].str.fullmatch(r" [^\W\d]+").all()
     assert frame[["first", "second", "method"]].iloc[0].tolist() == [" New", " York", "in-context"]
@@ -109,7 +113,7 @@ def test_an_edited_value_matrix_of_a_folded_model_is_refused(load):
     model = load(**DEFAULT)
     projection(model, 2, "v").weight[1] *= 2
     with pytest.raises(tlb.InputError, match="W_V of block 2"):
-        tlb.context_scores(model, PAIRS, WORDS)
+        tlb.context_scores(model, PAIRS, WORDS, pattern="fl")
 
 
 @pytest.mark.parametrize(
@@ -132,12 +136,14 @@ def test_the_users_ablation_of_a_head_blocks_context_through_it(model, caplog):
 
     caplog.set_level("INFO", "transformer_lens_bigram")
     model.add_hook("blocks.2.attn.hook_z", without_block_two)
-    hooked = tlb.context_scores(model, PAIRS * 50, WORDS)
+    hooked = tlb.context_scores(model, PAIRS * 50, WORDS, pattern="fl")
     assert caplog.text.count("silent attention") == 1
     # A head with weight 1 takes no context, and the hook silences it all the same.
     assert_near(hooked[:3], tlb.context_scores(model, PAIRS, WORDS, pattern="blocks:0,2"))
     model.reset_hooks()
-    assert not torch.allclose(hooked[:3], tlb.context_scores(model, PAIRS, WORDS), rtol=0.01)
+    assert not torch.allclose(
+        hooked[:3], tlb.context_scores(model, PAIRS, WORDS, pattern="fl"), rtol=0.01
+    )
 
 
 def test_a_changed_stream_of_a_centred_model_is_refused(load):
@@ -146,4 +152,4 @@ def test_a_changed_stream_of_a_centred_model_is_refused(load):
         model.hooks(tlb.zero_heads(model, [(0, 1)])),
         pytest.raises(tlb.InputError, match="centred"),
     ):
-        tlb.context_scores(model, PAIRS, WORDS)
+        tlb.context_scores(model, PAIRS, WORDS, pattern="fl")

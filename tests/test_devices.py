@@ -56,7 +56,10 @@ def test_weights_that_were_never_loaded_are_refused(model):
     )
     name, weight = next(iter(owner._parameters.items()))
     owner._parameters[name] = torch.nn.Parameter(weight.detach().to("meta"), requires_grad=False)
-    for call in (lambda: tlb.next_words(model, [1]), lambda: tlb.word_states(model, ["a cat"])):
+    for call in (
+        lambda: tlb.next_words(model, [1], pattern="fl"),
+        lambda: tlb.word_states(model, ["a cat"]),
+    ):
         with pytest.raises(tlb.InputError, match="never loaded"):
             call()
 

@@ -12,6 +12,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import bootstrap
 
 import transformer_lens_bigram as tlb
 from tests import corpus_oracle, zoo
@@ -70,6 +71,10 @@ def test_next_words_against_plain_loops(result, shared_model, oracle):
     tables = {p: oracle.log_probs(ids, p) for p in ("fl", "flqk", "mlp", "second", "first-two")}
     tables["unigram"] = frequent.expand(6, -1)
     tables["untouched"] = oracle.log_probs(ids, torch.ones(6, zoo.LAYERS, zoo.HEADS), keep=True)
+    with torch.no_grad():
+        logits = oracle.model(torch.nn.functional.pad(ids[:, None], (1, 0))).logits
+    tables["after-bos"] = logits[:, 1, : zoo.TOKENS].log_softmax(-1)
+    tables["calibrated"] = tlb.next_log_probs(shared_model, ids)[:, : zoo.TOKENS]
 
     def measures(table, n):
         rows = []
@@ -99,12 +104,17 @@ def test_next_words_against_plain_loops(result, shared_model, oracle):
         assert group["query_id"].tolist() == ids.tolist()
         np.testing.assert_allclose(group[columns], expected, atol=1e-4)
         np.testing.assert_allclose(summary.loc[(name, n), columns], expected.mean(0), atol=1e-4)
+    gaps = result.differences.set_index(["pattern", "other", "top_n"]).loc["fl", "unigram", 50]
+    paired = measures(tables["fl"], 50)[:, 0] - measures(tables["unigram"], 50)[:, 0]
+    expected = bootstrap([paired], np.mean, method="percentile", random_state=0).confidence_interval
+    assert gaps["difference"] == pytest.approx(paired.mean(), abs=1e-4)
+    assert tuple(gaps[["low", "high"]]) == pytest.approx(expected, abs=0.15 * np.ptp(expected))
     frequencies = [math.log(unigrams[i]) for i in ids.tolist()]
     correlation = np.corrcoef(frequencies, measures(tables["fl"], 3)[:, 0])[0, 1]
     assert summary.loc[("fl", 3), "frequency_correlation"] == pytest.approx(correlation)
     assert "6 queries have under 50 followers" in " ".join(result.notes)
     shown = result.examples.query("pattern == 'fl' and among == 'all'")["token"].tolist()
-    assert shown == tlb.next_words(shared_model, ids[-1], k=12).tokens[0]
+    assert shown == tlb.next_words(shared_model, ids[-1], k=12, pattern="fl").tokens[0]
 
 
 @pytest.mark.parametrize("processed", [False, True])
@@ -148,7 +158,10 @@ def test_context_words_against_plain_loops(shared_model, counts, monkeypatch):
         pmi = plain.pmi_by_word(cut, first, second, words, 60)
         gold = [word for word in plain.ranked(pmi) if pmi[word] > -math.inf]
         for name, method in (("fl", "gradient"), ("embedding",) * 2, ("in-context",) * 2):
-            scores = tlb.context_scores(shared_model, [(first, second)], list(pmi), method=method)
+            own = {"pattern": name} if method == "gradient" else {}
+            scores = tlb.context_scores(
+                shared_model, [(first, second)], list(pmi), method=method, **own
+            )
             ranking = plain.ranked(dict(zip(pmi, scores[0].tolist(), strict=True)))
             for n in (1, 2):
                 actual = rows[name, n, counts.texts[first], counts.texts[second]]
@@ -193,7 +206,9 @@ def test_the_listed_followers(result, shared_model):
     seen = {second: count for (first, second), count in pairs.items() if first == query}
     expected = {
         "corpus": {token: count / sum(seen.values()) for token, count in seen.items()},
-        "fl": dict(enumerate(tlb.next_log_probs(shared_model, [query])[0].exp().tolist())),
+        "fl": dict(
+            enumerate(tlb.next_log_probs(shared_model, [query], pattern="fl")[0].exp().tolist())
+        ),
     }
     for name, probabilities in expected.items():
         rows, best = table.sort_index().loc[" New", name], plain.ranked(probabilities)[:10]
@@ -203,7 +218,7 @@ def test_the_listed_followers(result, shared_model):
         assert rows["corpus_share"].tolist() == pytest.approx(
             [expected["corpus"].get(i, 0) for i in best]
         )
-    assert rows["token"].tolist() == tlb.next_words(shared_model, [query]).tokens[0]
+    assert rows["token"].tolist() == tlb.next_words(shared_model, [query], pattern="fl").tokens[0]
 
 
 def test_the_commands(folder_of, corpus, result, tmp_path, capsys, caplog):
@@ -227,7 +242,7 @@ def test_the_commands(folder_of, corpus, result, tmp_path, capsys, caplog):
     pd.testing.assert_frame_equal(
         pd.DataFrame(json.loads(printed)), result.summary, check_dtype=False, atol=1e-4
     )
-    assert len(list(folder.glob("[!.]*"))) == 20
+    assert len(list(folder.glob("[!.]*"))) == 23
     assert pd.read_csv(folder / "context.csv")["pattern"].tolist()[-1] == "chance"
     assert json.loads((folder / "next.json").read_text())["settings"]["seed"] == 0
 
@@ -277,3 +292,13 @@ def test_a_sweep_finds_mistakes_first_and_rereads_its_arguments(
     assert len(list(tmp_path.glob("*/2019/phrases.json"))) == 2
     tlb.save_csv(sweep.to_dataframe(), tmp_path / "all.csv")
     assert set(tlb.load_csv(tmp_path / "all.csv")["corpus"]) == {"2019", "2020"}
+
+
+@pytest.mark.one_lens
+def test_one_task_is_saved_alone(decoder, counts, tmp_path):
+    tlb.run_evaluation(decoder, counts, tmp_path, task="phrases", only=True)
+    differences = tlb.load_results(tmp_path).differences
+    assert [path.name for path in tmp_path.glob("*.json")] == ["phrases.json"]
+    assert "fl, last token" in {*differences["other"]}
+    saved = tlb.load_csv(tmp_path / "phrase-differences.csv")
+    np.testing.assert_allclose(saved[["difference", "low"]], differences[["difference", "low"]])

@@ -52,7 +52,10 @@ def test_a_kernel_that_miscomputes_is_dropped(shared_model, oracle, log, monkeyp
     monkeypatch.setenv(kernels.KERNEL_VARIABLE, "onednn")
     right = kernels.Kernel.product
     monkeypatch.setattr(kernels.KERNELS["onednn"], "product", lambda *given: 1.001 * right(*given))
-    assert_close(tlb.next_log_probs(shared_model, EVERY_TOKEN), oracle.log_probs(EVERY_TOKEN, "fl"))
+    assert_close(
+        tlb.next_log_probs(shared_model, EVERY_TOKEN, pattern="fl"),
+        oracle.log_probs(EVERY_TOKEN, "fl"),
+    )
     assert "fused GELU" in log.text and "onednn kernel" not in log.text
 
 
@@ -123,7 +126,9 @@ def test_memory_is_recycled_only_once_its_last_view_is_gone():
 
 def test_a_wrong_shortcut_is_dropped(model, oracle, monkeypatch, log):
     monkeypatch.setattr(shortcuts, "tanh_gelu", lambda values, memory: values.relu())
-    assert_close(tlb.next_log_probs(model, EVERY_TOKEN), oracle.log_probs(EVERY_TOKEN, "fl"))
+    assert_close(
+        tlb.next_log_probs(model, EVERY_TOKEN, pattern="fl"), oracle.log_probs(EVERY_TOKEN, "fl")
+    )
     assert "silent attention" in log.text
     assert "GELU" not in log.text
 
@@ -145,7 +150,7 @@ def test_hooks_in_skippable_places_see_each_token_once_and_count(model, kernel, 
         expected = model.run_with_hooks(tokens, fwd_hooks=hooks)[:, 0, : zoo.TOKENS].log_softmax(-1)
     seen.clear()
     model.add_hook(point, steer)
-    assert_close(tlb.next_log_probs(model, EVERY_TOKEN, batch_size=100), expected)
+    assert_close(tlb.next_log_probs(model, EVERY_TOKEN, batch_size=100, pattern="fl"), expected)
     assert seen == [100, 100, 100]
 
 
@@ -153,7 +158,7 @@ def test_a_plain_torch_hook_inside_silent_attention_runs(model):
     rows = []
     point = model.hook_dict["blocks.2.attn.hook_q"]
     point.register_forward_hook(lambda module, args, output: rows.append(len(output)))
-    tlb.next_words(model, EVERY_TOKEN)
+    tlb.next_words(model, EVERY_TOKEN, pattern="fl")
     assert sum(rows) == zoo.TOKENS
 
 

@@ -60,7 +60,7 @@ def test_a_fit_finds_a_planted_pattern_on_tokens_that_it_never_saw(model, counts
     planted = tlb.next_log_probs(model, EVERY_TOKEN, pattern="second")[:, : zoo.TOKENS]
     made = dataclasses.replace(counts, matrix=sparse.csr_matrix((1e5 * planted.exp()).long()))
     held, before = EVERY_TOKEN[::7], [parameter.clone() for parameter in model.parameters()]
-    tlb.next_words(model, [5])
+    tlb.next_words(model, [5], pattern="fl")
     hooks = hook_count(model)
     with torch.inference_mode():
         pattern = tlb.fit_pattern(model, made, held, start="mlp", steps=150)
@@ -122,7 +122,9 @@ def test_a_corpus_fit_is_labelled_and_scored_on_unseen_queries(
         result = tlb.evaluate_next_words(shared_model, counts, patterns={"a": pattern, "fl": "fl"})
         assert set(result.per_query["query"]) == {" New", " high"}
         labels = dict(result.summary[["pattern", "fitted_to"]].to_numpy())
-        assert labels == {"a": "corpus"} | dict.fromkeys(["fl", "unigram", "untouched"], "nothing")
+        assert labels == {"a": "corpus"} | dict.fromkeys(
+            ["fl", "unigram", "untouched", "after-bos"], "nothing"
+        )
         assert "left out of every row" in repr(result) and "fitted to corpus" in repr(result)
         with pytest.raises(tlb.InputError, match="has seen a corpus"):
             tlb.fit_pattern(shared_model, start=pattern)
@@ -152,10 +154,9 @@ def test_a_fit_remembers_the_samples_that_its_start_saw(shared_model):
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "neox"])
-def test_samples_follow_the_models_own_predictions(load, folder_of, architecture, monkeypatch):
-    monkeypatch.setattr(sampling, "_LENGTH", 2)
+def test_samples_follow_the_models_own_predictions(load, folder_of, architecture):
     model, plain = load(architecture), zoo.load_plain(folder_of(architecture))
-    sampled = tlb.sample_counts(model, tokens=4000)
+    sampled = tlb.sample_counts(model, tokens=4000, length=2)
     with torch.no_grad():
         rows = torch.column_stack([EVERY_TOKEN * 0, EVERY_TOKEN])
         first, second = plain(rows).logits[..., : zoo.TOKENS].softmax(-1).unbind(1)

@@ -132,7 +132,7 @@ def test_zeroing_means_the_same_on_any_weights(any_model, oracle, under, part, l
     with under(any_model, "fl"):
         assert_close(as_log_probs(any_model.run_with_hooks(TOKENS, fwd_hooks=mine)), expected)
     any_model.add_hook(*mine[0])
-    assert_close(tlb.next_log_probs(any_model, TOKENS.flatten()), expected)
+    assert_close(tlb.next_log_probs(any_model, TOKENS.flatten(), pattern="fl"), expected)
 
 
 def test_zero_heads_silences_a_head_whose_pattern_fills_it(any_model, oracle):
@@ -195,12 +195,12 @@ def test_ctrl_c_while_the_model_is_given_back(model):
                 raise KeyboardInterrupt
             super().__setitem__(name, value)
 
-    tlb.next_words(model, [1])
+    tlb.next_words(model, [1], pattern="fl")
     modules = anatomy.all_modules(model.train())
     before, middle = [module.training for module in modules], model.blocks[1].hook_resid_post
     middle.__dict__ = Interrupting(vars(middle))
     with pytest.raises(KeyboardInterrupt):
-        tlb.next_words(model, [1])
+        tlb.next_words(model, [1], pattern="fl")
     assert [module.training for module in modules] == before
 
 

@@ -63,7 +63,7 @@ def test_the_users_hook_counts_wherever_it_is_listed(model, oracle, point):
     model.add_hook(*mine[0])
     with tlb.attach(model, "fl"):
         assert_close(as_log_probs(model(TOKENS)), expected)
-    assert_close(tlb.next_log_probs(model, TOKENS.flatten()), expected)
+    assert_close(tlb.next_log_probs(model, TOKENS.flatten(), pattern="fl"), expected)
 
 
 def test_a_hook_on_the_embeddings_is_not_taken_for_other_tokens(model):

@@ -46,7 +46,7 @@ def assert_context(model, plain):
     wide = Oracle(copy.deepcopy(plain).double(), zoo.TOKENS)
     weights_of, step = partial(wide.weights, "fl"), STEPS.get(wide.kind, 1e-7)
     expected = [wide.context_score(*PAIR, word, weights_of, step=step) for word in WORDS]
-    found = tlb.context_scores(model, [PAIR], WORDS)[0].tolist()
+    found = tlb.context_scores(model, [PAIR], WORDS, pattern="fl")[0].tolist()
     assert found == pytest.approx(expected, abs=2e-3 * max(map(abs, expected)))
 
 

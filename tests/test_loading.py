@@ -71,7 +71,7 @@ def test_pickled_weights_load_but_run_no_code(folder, oracle):
 def test_missing_weights_are_never_left_random(folder, oracle_of):
     oracle_of("neox").model.base_model.save_pretrained(folder)
     with pytest.raises(tlb.InputError, match="no language-model head"):
-        tlb.next_words(tlb.load_model(folder), [1])
+        tlb.next_words(tlb.load_model(folder), [1], pattern="fl")
     hf.AutoConfig.from_pretrained(folder, num_hidden_layers=4).save_pretrained(folder)
     with pytest.raises(tlb.InputError, match=r"layers\.3.*would be random"):
         tlb.load_model(folder)
@@ -87,7 +87,7 @@ def test_bad_options(folder_of, options, message):
 
 def test_a_plain_hugging_face_model_is_refused(oracle):
     with pytest.raises(tlb.InputError, match=r"not GPT2LMHeadModel.*load_model"):
-        tlb.next_words(oracle.model, [1])
+        tlb.next_words(oracle.model, [1], pattern="fl")
 
 
 @needs_bridge
@@ -97,7 +97,7 @@ def test_a_bridged_bert_is_refused(folder):
     )
     hf.BertForMaskedLM(config).save_pretrained(folder)
     with pytest.raises(tlb.InputError, match="not a causal"):
-        tlb.next_words(tlb.load_model(folder), [1])
+        tlb.next_words(tlb.load_model(folder), [1], pattern="fl")
 
 
 @pytest.mark.only_if("hooked" in zoo.CLASSES, "needs the hooked classes")
@@ -109,7 +109,7 @@ def test_models_built_from_a_config():
         return HookedTransformerConfig(**sizes, act_fn="relu", device="cpu", **options)
 
     with pytest.raises(tlb.InputError, match="not a causal"):
-        tlb.next_words(HookedEncoder(config(attention_dir="bidirectional")), [1])
+        tlb.next_words(HookedEncoder(config(attention_dir="bidirectional")), [1], pattern="fl")
     toy = HookedTransformer(config(attn_only=True, normalization_type="LNPre"))
     expected = toy.unembed(toy.ln_final(toy.W_E[None]))[0].log_softmax(-1)
     assert_close(tlb.next_log_probs(toy, range(50), pattern="mlp"), expected)
@@ -120,11 +120,11 @@ def test_heads_that_do_not_output_their_values_are_refused(model):
     point = model.hook_dict["blocks.1.attn.hook_z"]
     point.forward = lambda z: z * 0.5  # as an attention sink or an output gate would
     with pytest.raises(tlb.InputError, match="block 1's heads do not output their values"):
-        tlb.next_words(model, [1])
+        tlb.next_words(model, [1], pattern="fl")
 
 
 def test_context_that_leaks_past_the_hooks_is_refused(model):
     point = model.hook_dict["blocks.1.hook_resid_post"]
     point.forward = lambda resid: resid.cumsum(1)  # as a recurrent layer would
     with pytest.raises(tlb.InputError, match="a way that has no hook"):
-        tlb.next_words(model, [1])
+        tlb.next_words(model, [1], pattern="fl")

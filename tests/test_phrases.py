@@ -59,7 +59,7 @@ def test_prefixes_are_cached_unless_a_hook_could_tell(model, kind):
         assert widths == [4 if kind == "bridge" and zoo.LENS < (4, 0) else 1]  # it fills no cache
     widths = []
     model.add_hook("blocks.0.hook_resid_pre", lambda stream, hook: widths.append(stream.shape[1]))
-    tlb.context_scores(model, [], [])
+    tlb.context_scores(model, [], [], pattern="fl")
     widths.clear()
     tlb.context_scores(model, PAIRS, EVERY_TOKEN, method="in-context", template="{}")
     assert set(widths) == {3}
@@ -180,7 +180,9 @@ def test_the_commands(folder_of, shared_model, capsys):
         tokens("next", "New York", "--phrases")
         == tlb.phrase_words(shared_model, " New York").tokens
     )
-    assert tokens("previous", "York") == tlb.previous_words(shared_model, " York").tokens
+    assert (
+        tokens("previous", "York") == tlb.previous_words(shared_model, " York", pattern="fl").tokens
+    )
     expected = tlb.related_words(shared_model, " York", link=" the").tokens
     assert tokens("related", "York", "--link", "the") == expected
     assert main(["next", str(folder_of("gpt2")), "Zorblatt"]) == 1

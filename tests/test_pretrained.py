@@ -44,7 +44,10 @@ def check(model, name, patterns, atol):
 
 
 def check_context(model, name):
-    actual, expected = tlb.context_scores(model, [PAIR], IDS)[0, :3], expected_context(name)
+    actual, expected = (
+        tlb.context_scores(model, [PAIR], IDS, pattern="fl")[0, :3],
+        expected_context(name),
+    )
     assert actual.tolist() == pytest.approx(expected, abs=2e-3 * max(map(abs, expected)))
 
 

@@ -57,13 +57,15 @@ def test_zero_heads_removes_the_folded_bias_too(load, oracle):
 
 def test_an_edited_neuron_takes_effect(load, folder_of, kind):
     model, plain = load(**DEFAULT), zoo.load_plain(folder_of("gpt2"))
-    before = tlb.next_log_probs(model, EVERY_TOKEN)
+    before = tlb.next_log_probs(model, EVERY_TOKEN, pattern="fl")
     mlp = model.blocks[1].mlp
     with torch.no_grad():
         (mlp.W_out if kind == "hooked" else mlp.out.original_component.weight)[5] = 0
         plain.transformer.h[1].mlp.c_proj.weight[5] = 0
     check_against(model, Oracle(plain, zoo.TOKENS))
-    assert (tlb.next_log_probs(model, EVERY_TOKEN) - before).nan_to_num().abs().max() > 0.01
+    assert (
+        tlb.next_log_probs(model, EVERY_TOKEN, pattern="fl") - before
+    ).nan_to_num().abs().max() > 0.01
 
 
 @pytest.mark.parametrize(("part", "pattern", "named"), [("o", "fl", "W_O"), ("q", "flqk", "W_Q")])
@@ -88,9 +90,9 @@ def test_a_missing_checkpoint_can_be_named(tmp_path, folder_of, kind, oracle):
     model = zoo.load_lens(moved, kind, **DEFAULT)
     (moved / "model.safetensors").unlink()
     with pytest.raises(tlb.InputError, match=r"checkpoint=.*load_model"):
-        tlb.next_words(model, [1])
+        tlb.next_words(model, [1], pattern="fl")
     with pytest.raises(tlb.InputError, match="differs from the checkpoint"):
-        tlb.next_words(model, [1], checkpoint=folder_of("gpt2", 1))
+        tlb.next_words(model, [1], checkpoint=folder_of("gpt2", 1), pattern="fl")
     check_against(model, oracle, checkpoint=folder_of("gpt2"))
     check_against(model, oracle, checkpoint=oracle.model)
     check_against(model, oracle, checkpoint=zoo.load_lens(folder_of("gpt2"), kind))
@@ -106,4 +108,4 @@ def test_a_raw_model_needs_no_checkpoint(tmp_path, folder_of, kind, oracle):
 @pytest.mark.only_if(zoo.LENS < (3, 0), "only version 2 discards norms")
 def test_discarded_norms_are_refused(load):
     with pytest.raises(tlb.InputError, match="from_pretrained_no_processing"):
-        tlb.next_words(load("mixtral", **DEFAULT), [1])
+        tlb.next_words(load("mixtral", **DEFAULT), [1], pattern="fl")

@@ -2,6 +2,7 @@
 
 import io
 import re
+from dataclasses import replace
 
 import matplotlib
 import numpy as np
@@ -46,6 +47,9 @@ def every(decoder, counts, bert, probes, treebanks):
         tlb.evaluate_agreement(bert, tlb.agreement_pairs(4)),
         tlb.evaluate_transfer(bert, {"a": probes}, {"b": few[2]}),
         tlb.evaluate_erasure(bert, narrow, few[1], tlb.agreement_pairs(4), draws=1),
+        tlb.evaluate_text(decoder, counts, n_tokens=100),
+        tlb.explain_bigram(decoder, " New", " York", verify=0),
+        tlb.track_training({0: decoder}, counts, n_tokens=100),
         tlb.word_surprisals(decoder, ["the cat"]),
     ]
 
@@ -64,13 +68,13 @@ def test_a_notebook_shows_tokens_as_text(decoder):
     texts = list(words.texts)
     for token_id, text in zip(words.token_ids[0], ["<script>", "\n", "$x$", "NA"], strict=True):
         texts[token_id] = text
-    words = tlb.NextWords(words.query_ids, words.token_ids, words.log_probs, "fl", texts)
+    words = replace(words, texts=texts)
     cells = re.findall("<td>(.*)</td>", words._repr_html_())
     assert cells[1:] == ['"&lt;script&gt;"', '"\\n"', '"$x$"', '"NA"']
     assert "mathjax_ignore" in words._repr_html_()
     (axes,) = (figure := words.plot()).axes
     assert [text.get_text() for text in axes.texts] == ['"<script>"', '"\\n"', '"$x$"', '"NA"']
-    assert axes.lines[-1].get_xdata().tolist() == words.log_probs[0].tolist()
+    assert [line.get_xdata()[0] for line in axes.lines[-4:]] == words.log_probs[0].tolist()
     assert figure._repr_png_().startswith(b"\x89PNG")
 
 

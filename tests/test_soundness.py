@@ -58,7 +58,7 @@ def test_a_hub_model_with_no_safetensors_is_not_sent_for_conversion(
 def test_a_checkpoint_in_shards_loads(folder_of, oracle, tmp_path):
     zoo.save_byte_tokenizer(tmp_path)
     oracle.model.save_pretrained(tmp_path, max_shard_size="50KB")
-    found = tlb.next_log_probs(tlb.load_model(tmp_path), EVERY_TOKEN)
+    found = tlb.next_log_probs(tlb.load_model(tmp_path), EVERY_TOKEN, pattern="fl")
     assert_close(found, oracle.log_probs(EVERY_TOKEN, "fl"))
 
 
@@ -78,7 +78,7 @@ def test_a_hook_point_that_has_no_effect_is_refused(folder_of):
     model = tlb.load_model(folder_of("gpt2"))
     whole = model.blocks[1].mlp.forward
     vars(model.blocks[1].mlp)["forward"] = lambda x: whole(x) * 0
-    tlb.next_words(model, [1])
+    tlb.next_words(model, [1], pattern="fl")
     with pytest.raises(tlb.InputError, match=r"blocks\.1\.hook_mlp_out, which has no effect"):
         tlb.next_words(model, [1], pattern=tlb.Intervention([[[1]]], mlp_weights=[[0]]))
 
@@ -87,7 +87,7 @@ def test_a_hook_point_that_has_no_effect_is_refused(folder_of):
 @pytest.mark.parametrize(
     ("architecture", "call", "message"),
     [
-        ("clipping", lambda m: tlb.next_words(m, [1]), "clip_qkv"),
+        ("clipping", lambda m: tlb.next_words(m, [1], pattern="fl"), "clip_qkv"),
         ("mamba", lambda m: tlb.self_similarity(m, [1]), "no attention heads"),
         ("both ways", lambda m: tlb.score_sentences(m, ["the cat"]), "not a causal|no language"),
         ("both ways", lambda m: tlb.phrase_words(m, ["the cat"]), "not a causal"),
@@ -154,7 +154,7 @@ def test_a_fitted_pattern_refuses_weights_that_were_loaded_since(load, folder_of
 def test_pythia_in_half_precision(tmp_path):
     name = "EleutherAI/pythia-70m"
     with pytest.raises(tlb.InputError, match="not finite in float16"):
-        tlb.next_words(tlb.load_model(name, dtype="float16"), [1])
+        tlb.next_words(tlb.load_model(name, dtype="float16"), [1], pattern="fl")
     model = tlb.load_model(name)
     pattern = tlb.fit_pattern(model, tlb.sample_counts(model, tokens=48), steps=1)
     halved = tlb.load_model(name, dtype="bfloat16")
@@ -216,7 +216,7 @@ def test_settings_of_torch_change_no_result(folder_of, counts, treebanks, settin
             probes.distances(model, treebanks[2][:1]),
             tlb.word_states(model, ["the cat"], cache=False)[0],
             tlb.next_log_probs(model, EVERY_TOKEN, pattern=pattern),
-            tlb.context_scores(model, [(1, 2)], [3, 4]),
+            tlb.context_scores(model, [(1, 2)], [3, 4], pattern="fl"),
             tlb.score_sentences(model, ["the cat"]),
         ]
 
@@ -229,7 +229,10 @@ def test_settings_of_torch_change_no_result(folder_of, counts, treebanks, settin
 def test_a_model_with_no_blocks_is_refused(model):
     model.cfg = copy.copy(model.cfg)
     model.cfg.n_layers = 0
-    for call in (lambda: tlb.next_words(model, [1]), lambda: tlb.word_states(model, ["the cat"])):
+    for call in (
+        lambda: tlb.next_words(model, [1], pattern="fl"),
+        lambda: tlb.word_states(model, ["the cat"]),
+    ):
         with pytest.raises(tlb.InputError, match="has no blocks"):
             call()
 
@@ -247,7 +250,9 @@ def test_checkpoints_are_asked_for_only_where_they_are_used_and_can_be_given(
     assert_close(*in_context)
     for call in (
         lambda model, **k: tlb.phrase_words(model, [[5, 6]], pattern="fl", **k),
-        lambda model, **k: tlb.compare_models({"a": model, "b": decoder}, [" New"], **k),
+        lambda model, **k: tlb.compare_models(
+            {"a": model, "b": decoder}, [" New"], pattern="fl", **k
+        ),
         lambda model, **k: tlb.compare_corpora(model, {"a": counts, "b": counts}, **k),
     ):
         with pytest.raises(tlb.InputError, match="checkpoint="):

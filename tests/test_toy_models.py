@@ -12,6 +12,7 @@ import pytest
 import torch
 import transformers as hf
 from scipy.spatial.distance import jensenshannon
+from scipy.stats import entropy
 
 import transformer_lens_bigram as tlb
 from tests import corpus_oracle, zoo
@@ -102,7 +103,7 @@ def distance(found, true=CHAIN):
 
 def test_a_markov_chain_is_recovered(trained, walked):
     assert distance(walked.matrix.toarray()).max() < 0.03
-    found = tlb.next_words(trained, range(STATES), k=3).token_ids
+    found = tlb.next_words(trained, range(STATES), k=3, pattern="fl").token_ids
     assert found.tolist() == np.argsort(-CHAIN)[:, :3].tolist()
     assert distance(followers(trained)).mean() < 0.06
     assert distance(tlb.sample_counts(trained, tokens=1500).matrix.toarray()).mean() < 0.05
@@ -116,13 +117,13 @@ def test_a_markov_chain_is_recovered(trained, walked):
     assert scores.loc["fl", "cross_entropy_gain"] == pytest.approx(gain, abs=0.02)
 
     corpora = {"other": tlb.count_bigrams(trained, walks(OTHER_CHAIN, 4000)), "own": walked}
-    compared = tlb.compare_corpora(trained, corpora)
+    compared = tlb.compare_corpora(trained, corpora, pattern="fl")
     true = [jensenshannon(followers(trained), m, 2, axis=1) ** 2 for m in (CHAIN, OTHER_CHAIN)]
     assert compared.nearest == "own"
     assert compared.summary["divergence"].tolist() == pytest.approx(np.mean(true, 1), abs=0.01)
 
     joint = unigrams[:, None] * CHAIN
-    before = tlb.previous_words(trained, range(STATES), counts=walked, k=STATES)
+    before = tlb.previous_words(trained, range(STATES), counts=walked, k=STATES, pattern="fl")
     bayes = np.take_along_axis((joint / joint.sum(0)).T, before.token_ids.numpy(), 1)
     assert distance(before.scores.exp().numpy(), bayes).mean() < 0.06
 
@@ -147,10 +148,10 @@ def test_comparisons_and_context_go_by_id(trained, kind):
     models = {"trained": trained, "fresh": toy(kind, 1, n_layers=2)}
     true = jensenshannon(*map(followers, models.values()), 2, axis=1) ** 2
     for queries, ids in ((None, range(STATES)), (torch.tensor([1, 11]), [1, 11])):
-        table = tlb.compare_models(models, queries).per_query.set_index("query")
+        table = tlb.compare_models(models, queries, pattern="fl").per_query.set_index("query")
         assert dict(table["divergence"]) == pytest.approx({f"<{i}>": true[i] for i in ids}, 1e-4)
     with pytest.raises(tlb.InputError, match="same d_vocab"):
-        tlb.compare_models({"a": trained, "b": toy(kind, d_vocab=5)})
+        tlb.compare_models({"a": trained, "b": toy(kind, d_vocab=5)}, pattern="fl")
 
     related = tlb.related_words(models["fresh"], [3], link=7)
     plain = models["fresh"](torch.tensor([[d, 7] for d in range(STATES)]))[:, 1].log_softmax(-1)
@@ -189,7 +190,7 @@ def test_five_tokens_and_no_mlp(kind, tmp_path, caplog):
     with pytest.raises(tlb.InputError, match="needs words and sentences"):
         tlb.evaluate_context_words(model, counts)
 
-    tlb.save_table(model, tmp_path / "table.parquet")
+    tlb.save_table(model, tmp_path / "table.parquet", pattern="fl")
     table = tlb.load_table(tmp_path / "table.parquet", model)
     saved = table.pivot_table("log_prob", "query_id", "token_id")
     assert np.exp(saved.to_numpy()) == pytest.approx(followers(model), abs=1e-6)
@@ -326,3 +327,23 @@ def test_a_stream_is_not_held(blank, monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < counts.tokens == 2_000_000  # under a byte for each
+
+
+def test_the_default_pattern_and_the_average_find_the_chain(trained):
+    for way in ("calibrated", "averaged"):
+        found = tlb.next_log_probs(trained, range(STATES), way).exp().numpy()
+        assert jensenshannon(found, CHAIN, axis=1).mean() < 0.1
+    losses = tlb.evaluate_text(trained, IDS, n_tokens=2000).summary.set_index("predictor")["loss"]
+    assert losses["bigram"] == pytest.approx(entropy(CHAIN, axis=1).mean(), abs=0.06)
+    assert (
+        tlb.explain_bigram(trained, 0, int(CHAIN[0].argmax()), n_neurons=8).ablations["cut"][1]
+        > 0.15
+    )
+
+
+@pytest.mark.parametrize(
+    "changes", [{"n_ctx": 3, "d_vocab_out": 5}, {"attn_only": True}, {"n_ctx": 2}]
+)
+def test_the_default_pattern_suits_odd_models(kind, changes):
+    log_probs = tlb.next_words(toy(kind, **changes), range(STATES), k=3).log_probs
+    assert log_probs.isfinite().all() and len(log_probs.unique(dim=0)) == STATES

@@ -10,7 +10,7 @@ def run(study: Study) -> None:
         load_model(model),
         study.counts(model, corpus),
         lexicon=study.lexicon,
-        patterns="fl",
+        patterns=["fl", "calibrated"],
         min_candidates=study.min_candidates,
         progress=True,
     )

@@ -12,8 +12,12 @@ def run(study: Study) -> None:
     tables = {}
     for name in study.models:
         model, corpora = load_model(name), {c: study.counts(name, c) for c in study.corpora}
-        tables[Path(name).name, "trained"] = tlb.compare_corpora(model, corpora).to_dataframe()
+        tables[Path(name).name, "trained"] = tlb.compare_corpora(
+            model, corpora, pattern="fl"
+        ).to_dataframe()
         with tlb.random_weights(model):
-            tables[Path(name).name, "random"] = tlb.compare_corpora(model, corpora).to_dataframe()
+            tables[Path(name).name, "random"] = tlb.compare_corpora(
+                model, corpora, pattern="fl"
+            ).to_dataframe()
     names = ["model", "weights"]
     study.save("model_comparison", pd.concat(tables, names=names).reset_index(names))

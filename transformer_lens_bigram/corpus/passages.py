@@ -10,7 +10,7 @@ from jaxtyping import Int
 from transformer_lens_bigram.corpus.counting import count_bigrams
 from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.corpus.gathering import gather_counts
-from transformer_lens_bigram.corpus.reading.given import Corpus
+from transformer_lens_bigram.corpus.reading.given import Corpus, Strings, sorted_by_kind
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.tokens.unknown import require_mostly_known
 
@@ -27,8 +27,13 @@ class Passage(NamedTuple):
 
 def counted(model: Model, texts: Texts) -> BigramCounts:
     """The counts, with their tokens, of anything that `count_bigrams` reads, or of saved ones."""
-    is_named = isinstance(texts, BigramCounts | str | os.PathLike)
-    counts = (gather_counts if is_named else count_bigrams)(model, texts)  # type: ignore[arg-type]
+    if isinstance(texts, BigramCounts | str | os.PathLike):
+        counts = gather_counts(model, texts)
+    else:  # typed texts are read as they are, though they may look like wrapped lines
+        typed = isinstance(texts, list | tuple) and isinstance(
+            sorted_by_kind(texts, "text"), Strings
+        )
+        counts = count_bigrams(model, texts, markup="none" if typed else "auto")
     counts.require_model(model)
     require_mostly_known(counts.unknown_share, "the texts' tokens")
     return counts

@@ -188,7 +188,7 @@ def weight_sketch(model: Model) -> Float[Tensor, " value"]:
             if w.is_floating_point() and w.element_size() > 1
         ]
         device = anatomy.device_of(model)
-        return torch.cat([part.flatten().to(device) for part in parts])
+        return torch.cat([torch.empty(0, device=device), *(p.flatten().to(device) for p in parts)])
 
     return kept_while_borrowed(model, "sketch", sketched)
 

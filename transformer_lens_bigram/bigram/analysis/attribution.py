@@ -9,6 +9,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from transformer_lens_bigram.heads.support import inert_points
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import dropout_off, frozen, replaced
@@ -18,6 +19,15 @@ from transformer_lens_bigram.model.taps import Hooks, Stage, Tap, tapped
 from transformer_lens_bigram.model.tokens.vocabulary import vocabulary_of
 
 POINTS = {"neuron": anatomy.NEURONS, "head": anatomy.HEAD_OUTPUT}
+
+
+def shows_neurons(model: Model) -> bool:
+    """A mixture of experts gives that hook point's name to its output, which holds no neurons."""
+    cfg = model.cfg
+    points = [anatomy.NEURONS.format(layer) for layer in range(cfg.n_layers)]
+    if cfg.attn_only or inert_points(model, points):
+        return False
+    return not any("moe" in type(module).__name__.lower() for module in model.modules())
 
 
 def effects(

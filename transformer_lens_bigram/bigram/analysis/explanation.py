@@ -21,6 +21,7 @@ from jaxtyping import Float
 from transformer_lens_bigram.bigram.analysis.attribution import (
     effects,
     joint_effects,
+    shows_neurons,
     zeroing_hooks,
     zeroing_taps,
 )
@@ -30,7 +31,7 @@ from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.corpus.passages import Texts, before_occurrences, counted
 from transformer_lens_bigram.errors import InputError, require_count, require_seed
 from transformer_lens_bigram.heads.patterns import NAMED, intervene
-from transformer_lens_bigram.heads.support import inert_points, prepare
+from transformer_lens_bigram.heads.support import prepare
 from transformer_lens_bigram.heads.weighting import taps_for
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
@@ -143,8 +144,7 @@ def explain_bigram(
     texts = [[*context, first, *second] for context in before]
     ranking, unseen = texts[::2], texts[1::2]
 
-    points = [anatomy.NEURONS.format(layer) for layer in range(model.cfg.n_layers)]
-    has_neurons = not (model.cfg.attn_only or inert_points(model, points))
+    has_neurons = shows_neurons(model)
     parts = ["head", "neuron"] if has_neurons else ["head"]
     ranked = effects(model, ranking, len(second), parts, unfolding, batch_size)
     sets = {"nothing": ranked["head"].head(0)}

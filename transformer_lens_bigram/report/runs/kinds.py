@@ -13,7 +13,7 @@ def _current_identity(record: dict[str, Any]) -> dict[str, Any]:
     """Version 1 recorded no hooks, a lexicon by its name alone, and a recipe with other fields."""
     from transformer_lens_bigram.probing.probes.recipe import with_current_recipe
 
-    named = {"lexicon": record["settings"]["lexicon"]} if "corpus" in record else {}
+    named = {name: value for name, value in record.get("settings", {}).items() if name == "lexicon"}
     return with_current_recipe({"set of hooks": None} | named | record.get("identity", {}))
 
 
