@@ -145,7 +145,7 @@ def test_the_command(folder_of, bert, probes, tmp_path, capsys):
     pd.testing.assert_frame_equal(tlb.load_csv(out / "differences.csv"), expected.differences())
     pd.testing.assert_frame_equal(tlb.load_csv(out / "items.csv").iloc[:, 1:], expected.items)
     drawn = tlb.Layouts(tlb.load_csv(out / "layouts.csv")).plot(layers=[2]).axes[0]
-    assert [t.get_text() for t in drawn.texts if t.get_color() == "tab:red"] == [
+    assert [t.get_text() for t in drawn.texts if t.get_color() == "#d55e00"] == [
         next(iter(expected.examples().values())).words[1]
     ]
     assert (out / "by-outcome.pdf").exists() and (out / "layouts.png").exists()

@@ -12,7 +12,7 @@ import pytest
 
 import transformer_lens_bigram as tlb
 from tests import corpus_oracle
-from transformer_lens_bigram.report.page.contents import contents_of
+from transformer_lens_bigram.report.page.contents import sections_of
 from transformer_lens_bigram.treebank.parsing.result import PARSED
 
 pytestmark = pytest.mark.one_lens
@@ -51,8 +51,9 @@ def test_probes_and_their_checkpoints(stored, bert):
 
 
 def test_folders_of_results(stored):
-    contents = contents_of([stored])
-    assert {name for name, runs in contents.items() if not runs} == {"sentences"}
-    assert len(contents["trees"]) == 3
+    runs = {section.topic.name: len(section.articles) for section in sections_of([stored])}
+    kinds = ["next", "context", "phrases", "heads", "probing", "agreement"]
+    assert runs == dict.fromkeys(kinds, 1) | {"trees": 3}
+    assert tlb.write_report(stored).stat().st_size
     with PARSED.claim(stored / "treebank") as out:
         assert out.before == json.loads((stored / "treebank/parse.json").read_text())

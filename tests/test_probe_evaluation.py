@@ -305,10 +305,9 @@ def test_a_users_text_stays_text_in_figures(bert, probes, tmp_path):
     assert "<script>" not in (tmp_path / "a.svg").read_text()
     result = planted(lambda arcs: arcs["length"] // 2 + 1)
     result.arcs["group"], result.arcs.loc[::2, "structure"] = "$\\frac$", "$\\x$"
-    bars = result.plot_expected_layers(tmp_path / "b.png").axes[0].patches
-    assert [bar.get_height() for bar in bars] == result.expected_layers()["expected_layer"][
-        :5
-    ].tolist()
+    lines = result.plot_expected_layers(tmp_path / "b.png").axes[0].lines
+    dots = [line.get_xdata()[0] for line in lines if line.get_marker() == "o"]
+    assert dots == result.expected_layers()["expected_layer"][:5].tolist()
 
 
 def test_a_group_with_no_local_arcs(bert, treebanks, probes):

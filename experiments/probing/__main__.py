@@ -1,11 +1,9 @@
 """Run the probing paper's study, and draw its figures. With no corpus, only draw them."""
 
 import argparse
-import importlib
 from pathlib import Path
 
-from experiments.probing import steps
-from experiments.probing.results import Results
+from experiments.probing import figures, steps
 
 MODELS = [
     "google-bert/bert-base-cased",
@@ -13,7 +11,6 @@ MODELS = [
     "google-bert/bert-large-cased",
     "openai-community/gpt2-medium",
 ]
-MODULES = ["figure3_uuas", "figure4_expected_layers", "figure5_agreement", "figure6_layouts"]
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -31,9 +28,7 @@ def main(argv: list[str] | None = None) -> None:
         treebank = steps.parse(args.parser, args.corpus, args.work, args.out)
         for model in args.models:
             steps.study(model, treebank, args.seeds, args.pairs, args.work, args.out)
-    results = Results(args.out, [Path(model).name for model in args.models])
-    for name in MODULES:
-        importlib.import_module(f"experiments.probing.{name}").run(results)
+    figures.draw(args.out, [Path(model).name for model in args.models])
 
 
 if __name__ == "__main__":

@@ -1,13 +1,14 @@
 """The table and the figure of `differences`, from its curves."""
 
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 import transformer_lens_bigram as tlb
+from transformer_lens_bigram.report.figures import line_chart
 
 # Read off the authors' plots: global, inside the subject and inside the object.
 THEIRS = {
@@ -16,7 +17,6 @@ THEIRS = {
     "gpt2": (3.0, 2.7, 2.9),
     "gpt2-medium": (4.9, 4.2, 4.0),
 }
-_COLOURS = {"global": "tab:red", "local": "tab:blue"}
 
 
 class Scoring(NamedTuple):
@@ -71,20 +71,15 @@ def steps_of(curves: pd.DataFrame, group: str) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def draw(curves: dict[str, pd.DataFrame]) -> Figure:
-    figure = Figure(figsize=(0.6 + 3.4 * len(curves), 3.6), layout="constrained")
-    panels = figure.subplots(1, len(curves), sharey=True, squeeze=False)[0]
-    last = Scoring(True, "clamped", "by_sentence", "padding", "theirs", "paper")
-    for axes, (model, table) in zip(panels, curves.items(), strict=True):
-        for trees, style in (("words", "-"), ("padding", "--")):
-            own = curves_under(table, last._replace(trees=trees))
-            for structure, colour in _COLOURS.items():
-                label = f"{structure} arcs, {'with' if trees == 'padding' else 'without'} padding"
-                axes.plot(own.loc["all", structure].mean(), style, color=colour, label=label)
-        axes.set(title=model, xlabel="Layer")
-    panels[0].set_ylabel("UUAS")
-    figure.legend(handles=panels[0].lines, loc="outside lower center", ncols=2, frameon=False)
-    return figure
+def draw(curves: dict[str, pd.DataFrame], path: Path) -> None:
+    last, lines = Scoring(True, "clamped", "by_sentence", "padding", "theirs", "paper"), []
+    for (model, table), trees, structure in product(
+        curves.items(), ("words", "padding"), ("global", "local")
+    ):
+        means = curves_under(table, last._replace(trees=trees)).loc["all", structure].mean()
+        name = f"{structure} arcs, {'with' if trees == 'padding' else 'without'} padding"
+        lines.append(means.reset_index(name="value").assign(line=name, measure=f"UUAS of {model}"))
+    line_chart.draw(pd.concat(lines), path, x="layer")
 
 
 def write(folder: Path, models: list[str], group: str) -> None:
@@ -98,4 +93,4 @@ def write(folder: Path, models: list[str], group: str) -> None:
         tables[model].loc[len(CHANGES)] = {"step": "the authors' plots"} | plots
     steps = pd.concat(tables, names=["model"]).reset_index("model")
     tlb.save_csv(steps.round(3), folder / "steps.csv")
-    draw(curves).savefig(folder / "padding.png", dpi=130)
+    draw(curves, folder / "padding.png")

@@ -28,6 +28,7 @@ class ProbeRun(Result):
         scores: The `LayerScores` of its `probes`, which is a `ProbeEvaluation` for distance probes.
         control: The scores of random weights, if they were asked for.
         layouts: The `Layouts` of a few test sentences, for distance probes.
+        trees: For labelled probes, a few test sentences' words, with their gold and predicted arcs.
         skipped: The test sentences that were not scored, and why.
     """
 
@@ -36,6 +37,7 @@ class ProbeRun(Result):
     control: LayerScores | None = None
     layouts: Layouts | None = None
     skipped: Sequence[str] = ()
+    trees: pd.DataFrame | None = None
 
     @property
     def per_arc(self) -> pd.DataFrame:
@@ -74,7 +76,7 @@ class ProbeSweep(Result, dict[str, ProbeRun]):
         """Draw each model's main score by layer (Figure 3), and save that to any `path`."""
         from transformer_lens_bigram.report.figures import probing as probe_figures
 
-        tables = {name: run.scores.scores for name, run in self.items()}
+        tables = {name: run.scores.curves() for name, run in self.items()}
         return probe_figures.score_by_layer(tables, next(iter(self.values())).scores.measure, path)
 
 

@@ -16,6 +16,8 @@ from transformer_lens_bigram.model.borrowing import borrowed
 from transformer_lens_bigram.model.random_weights import random_weights
 from transformer_lens_bigram.model.sources import Handle, Loadables, folders_of
 from transformer_lens_bigram.model.tokens.unknown import require_mostly_known
+from transformer_lens_bigram.probing.analysis.parses import labelled_table
+from transformer_lens_bigram.probing.kinds.labelled import LabelledTrees
 from transformer_lens_bigram.probing.kinds.names import Kind, resolve_kind
 from transformer_lens_bigram.probing.kinds.structural import DistanceProbe
 from transformer_lens_bigram.probing.probes.recipe import Recipe, resolve_recipe
@@ -148,16 +150,21 @@ def _probe(
         probes = train_probes(
             model, train, dev, seeds=task.seeds, folder=folder, progress=progress, **options
         )
-        scores, layouts = probes.evaluate(model, test, cache=cache), None
-        if drawn_seed in task.seeds and not task.random and isinstance(kind, DistanceProbe):
+        scores, layouts, trees = probes.evaluate(model, test, cache=cache), None, None
+        if drawn_seed in task.seeds and not task.random:
             titled = {f"test sentence {i + 1}": i for i in _examples(test.sentences, test.kept)}
-            layouts = probes.layouts(model, test.subset(titled.values()), titles=list(titled))
+            few = test.subset(titled.values())
+            if isinstance(kind, DistanceProbe):
+                layouts = probes.layouts(model, few, titles=list(titled))
+            elif isinstance(kind, LabelledTrees):
+                gold = {title: test.sentences[index] for title, index in titled.items()}
+                trees = labelled_table(gold, probes.predict(model, few))
     skipped = [f"{test.sentences[index]}: {why}" for index, why in scores.skipped.items()]
-    return ProbeRun(scores, probes, None, layouts, skipped)
+    return ProbeRun(scores, probes, None, layouts, skipped, trees)
 
 
 def _examples(sentences: list[Sentence], kept: list[int]) -> list[int]:
     """Spread evenly over those of a length that draws well, and so blind to how they are parsed."""
     words = {index: sentences[index].punctuation.count(False) for index in kept}
     fitting = [i for i in kept if words[i] in _EXAMPLE_WORDS] or [i for i in kept if words[i]]
-    return fitting[:: -(-len(fitting) // _EXAMPLES)]
+    return fitting[:: -(-len(fitting) // _EXAMPLES) or 1]

@@ -60,10 +60,11 @@ class Transfer(Result):
 
     def plot(self, path: PathLike | None = None) -> "Figure":
         """Draw the `matrix`, and save that to any `path`."""
-        from transformer_lens_bigram.report.figures.probing import transfer_matrix
+        from transformer_lens_bigram.report.figures.heat_maps import transfer_matrix
+        from transformer_lens_bigram.report.figures.probing import measure_name
 
         model = Path(self.provenance["model"]["name"]).name
-        return transfer_matrix(self.matrix(), self.measure, model, path)
+        return transfer_matrix(self.matrix(), f"{model}: {measure_name(self.measure)}", path)
 
 
 @borrows_model

@@ -16,6 +16,7 @@ TOKEN_COLUMNS = ("query", "token", "other_token", "first", "second")
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {"[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r'\texttt{"}'}
+_LATEX |= {"−": "$-$", "–": "--"}
 _WORD_COLUMN = re.compile(r"(.*_)?word|token|first|second|good|bad")
 _ROWS_SHOWN = 60
 # A column of nothing but such names would be read back as numbers or booleans.
@@ -82,6 +83,10 @@ def render_first(frames: list[pd.DataFrame], form: str | None) -> str:
     return "\n".join(render(frame, form or "table") for frame in frames)
 
 
+def latex_text(text: str) -> str:
+    return visible(text).translate(str.maketrans(_LATEX))
+
+
 def to_latex(frame: pd.DataFrame) -> str:
     """A result's `frame` as a LaTeX table, for the package booktabs. Its text stays text."""
 
@@ -90,7 +95,7 @@ def to_latex(frame: pd.DataFrame) -> str:
             return "--"
         if isinstance(value, float):
             return f"{value:.3f}".replace("-", "$-$")
-        return visible(str(value)).translate(str.maketrans(_LATEX))
+        return latex_text(str(value))
 
     aligns = "".join("r" if kind.kind in "fiu" else "l" for kind in frame.dtypes)
     tokens = (

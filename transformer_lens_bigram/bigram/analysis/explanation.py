@@ -180,7 +180,7 @@ def explain_bigram(
         "model": {"name": anatomy.name_of(model)},
         "hooks": hook_names(model),
     }
-    provenance |= {"bigram": bigram, "contexts": counts and counts.sources}
+    provenance |= {"bigram": bigram, "unseen": len(unseen), "contexts": counts and counts.sources}
     provenance["settings"] = {"n_contexts": n_contexts, "n_neurons": n_neurons, "seed": seed}
     return Explanation(
         ranked.get(

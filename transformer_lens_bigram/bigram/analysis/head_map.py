@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -69,23 +68,9 @@ class HeadMap(Result):
 
     def plot(self, path: PathLike | None = None) -> "Figure":
         """Draw heat maps of the effects and of any fitted weights, and save them to any `path`."""
-        from transformer_lens_bigram.report.figures.heat_maps import draw
+        from transformer_lens_bigram.report.figures.bigrams import head_map
 
-        settings, blocks = self.provenance["settings"], self.table["block"].nunique()
-        titles = {
-            "ap_effect": f"On less off: AP at {settings['top_n']}",
-            "gain_effect": "On less off: cross-entropy gained, nats",
-            "fitted_weight": "Fitted weight",
-        }
-        grids = {
-            title: self.table[name].to_numpy().reshape(blocks, -1)
-            for name, title in titles.items()
-            if name in self.table
-        }
-        model = Path(self.provenance["model"]["name"]).name
-        return draw(
-            grids, f"{model}, from {settings['pattern']}, on {settings['n_queries']} queries", path
-        )
+        return head_map(self.table, self.provenance, path)
 
 
 @borrows_model

@@ -24,7 +24,7 @@ from transformer_lens_bigram.bigram.evaluation.result import (
 from transformer_lens_bigram.bigram.read_out import next_logits
 from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.corpus.lexicon import LexiconSource
-from transformer_lens_bigram.corpus.selection import select_queries
+from transformer_lens_bigram.corpus.selection import Queries, select_queries
 from transformer_lens_bigram.errors import InputError, require_seed
 from transformer_lens_bigram.heads.lone_tokens import original_activations, run_lone_tokens
 from transformer_lens_bigram.heads.patterns import DEFAULT, NAMED, Pattern
@@ -76,7 +76,7 @@ class NextWordEvaluation(Evaluation):
             pattern: The name of the pattern to show, by default "fl".
             top_n: The number of right followers to show it for, by default the smallest.
         """
-        from transformer_lens_bigram.report.figures.frequency import precision_by_frequency
+        from transformer_lens_bigram.report.figures.bigrams import precision_by_frequency
 
         name = self.provenance["model"]["name"]
         return precision_by_frequency(self.summary, self.per_query, name, pattern, top_n, path)
@@ -123,7 +123,7 @@ def evaluate_next_words(
     require_seed(seed)
     queries = select_queries(counts, lexicon=lexicon, n=n_queries)
     fits = Fits(model, counts, named, queries.token_ids)
-    queries = fits.held_out(queries)
+    frequent, queries = queries, fits.held_out(queries)
     sizes, notes = telling_sizes(sizes, counts)
     followers = Followers(counts, queries, vocabulary_of(model).size, sizes)
     ids = torch.from_numpy(queries.token_ids)
@@ -161,11 +161,23 @@ def evaluate_next_words(
         summary=fits.labelled(summary),
         examples=pd.concat(followers.corpus_examples() + examples, ignore_index=True),
         notes=(*queries.notes, *notes),
-        provenance=provenance(model, counts, queries, patterns=list(named), seed=seed),
+        provenance=provenance(model, counts, queries, patterns=list(named), seed=seed)
+        | {"passed_over": _passed_over(counts, frequent, queries)},
         per_query=per_query,
         model=_describe(model, ids),
         followers=followers.listing(_LISTED, {name: s.best for name, s in results.items()}),
     )
+
+
+def _passed_over(counts: BigramCounts, frequent: Queries, kept: Queries) -> dict[str, list[str]]:
+    """The words that are frequent enough to be queries, by why they are not."""
+    as_frequent = np.flatnonzero(counts.unigrams > frequent.frequencies.min()).tolist()
+    no_lemma = [i for i in as_frequent if counts.forms.is_word(i) and not frequent.word_mask[i]]
+    fitted = np.setdiff1d(frequent.token_ids, kept.token_ids)
+    return {
+        "lexicon": [counts.texts[i] for i in no_lemma],
+        "fitted": [counts.texts[i] for i in fitted],
+    }
 
 
 def _frequency_correlation(group: pd.DataFrame) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 
 import transformer_lens_bigram as tlb
 from transformer_lens_bigram.cli import options, output, treebank_options
-from transformer_lens_bigram.cli.paths import Input, OutputFile, OutputFolder, Results
+from transformer_lens_bigram.cli.paths import Input, OutputFolder, Results
 from transformer_lens_bigram.errors import InputError
 
 
@@ -31,9 +31,7 @@ def register(commands: Any) -> None:
     parser.add_argument("--sentence", type=options.count, metavar="N", help="only the Nth, from 1")
     parser.add_argument("--layer", type=int, help="default: that of lowest dev loss")
     parser.add_argument("--seed", type=int, help="default: the first")
-    parser.add_argument(
-        "--plot", type=OutputFile, metavar="FILE", help="draw the sentence to a PDF, SVG or PNG"
-    )
+    output.add_plot(parser)
     parser.add_argument(
         "--save", type=OutputFolder, metavar="DIR", help="keep every layer's trees here, for report"
     )
@@ -51,13 +49,15 @@ def _arcs(args: argparse.Namespace) -> None:
 
     probes, first = tlb.load_probes(args.probes, kind=args.kind), args.sentence or 1
     sentences = treebank_options.read(args.inputs, args) if args.treebank else args.inputs
-    if args.segment and not args.treebank:
+    if args.segment and args.treebank:
+        raise InputError("A treebank's words are cut already. Leave out --segment.")
+    if args.segment:
         sentences = tlb.segment(args.inputs, args.segment)
     is_labelled = isinstance(probes.require_kind(), LabelledTrees)
     if output.form_of(args) == "conllu" and not is_labelled:
         raise InputError("CoNLL-U needs heads and labels. Train probes with --kind labelled.")
-    if is_labelled and (args.plot or args.save):
-        raise InputError("--plot and --save draw distance probes. Leave them out.")
+    if is_labelled and args.save:
+        raise InputError("--save keeps the trees of distance probes. Leave it out, or use --plot.")
     if first > len(sentences):
         raise InputError(f"--sentence must be from 1 to {len(sentences)}.")
     sentences = [sentences[first - 1]] if args.sentence else sentences
@@ -69,7 +69,7 @@ def _arcs(args: argparse.Namespace) -> None:
     probes = probes.for_model(model) if args.other_weights else probes
     if is_labelled:
         trees = probes.predict(model, sentences, layer=args.layer, seed=args.seed, cache=cache)
-        _emit_labelled(trees, sentences if args.treebank else None, first, args)
+        _emit_labelled(trees, sentences, first, args)
         return
     parses = probes.parse(model, sentences, layer=args.layer, seed=args.seed, cache=cache)
     if args.save:
@@ -85,21 +85,15 @@ def _arcs(args: argparse.Namespace) -> None:
     )
 
 
-def _emit_labelled(trees: list[Any], gold: Any, first: int, args: argparse.Namespace) -> None:
-    import pandas as pd
+def _emit_labelled(trees: list[Any], given: Any, first: int, args: argparse.Namespace) -> None:
+    from transformer_lens_bigram.probing.analysis.parses import labelled_table
+    from transformer_lens_bigram.report.figures import arc_diagram
 
+    table = labelled_table(dict(enumerate(given, first)), trees)
+    if args.plot:
+        arc_diagram.labelled(table, "", args.plot)
     if output.form_of(args) == "conllu":
         numbered = ((str(number), tree) for number, tree in enumerate(trees, first) if tree)
         tlb.write_treebank([replace(t, sent_id=t.sent_id or n) for n, t in numbered], args.out)
-        return
-    tables = []
-    for place, tree in enumerate(trees):
-        if tree is not None:
-            columns = {"sentence": first + place, "id": range(1, len(tree) + 1), "word": tree.words}
-            columns |= {"head": tree.heads, "relation": tree.labels}
-            if gold:
-                columns |= {"gold_head": gold[place].heads, "gold_relation": gold[place].labels}
-            tables.append(pd.DataFrame(columns))
-    if not tables:
-        raise InputError("This model can read none of the sentences. Give others.")
-    output.emit(pd.concat(tables), args)
+    else:
+        output.emit(table, args)

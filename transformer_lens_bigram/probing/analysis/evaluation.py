@@ -235,21 +235,23 @@ class ProbeEvaluation(LayerScores):
         """Draw `expected_layers` with these `options` (Figure 4), and save that to any `path`."""
         from transformer_lens_bigram.report.figures import probing as probe_figures
 
-        return probe_figures.expected_layers(self.expected_layers(**options), self.model_name, path)
+        return probe_figures.expected_layers(
+            self.expected_layers(**options), self.provenance["model"], path
+        )
 
     def plot_by_length(self, path: PathLike | None = None, **options: Any) -> "Figure":
         """Draw `expected_layers_by_length` with these `options`, and save that to any `path`."""
         from transformer_lens_bigram.report.figures import probing as probe_figures
 
         return probe_figures.by_length(
-            self.expected_layers_by_length(**options), self.model_name, path
+            self.expected_layers_by_length(**options), self.provenance["model"], path
         )
 
     def plot_sets(self, table: pd.DataFrame, path: PathLike | None = None) -> "Figure":
         """Draw a `table` from `uuas_by` or `expected_layers_by`, and save that to any `path`."""
         from transformer_lens_bigram.report.figures import probing as probe_figures
 
-        return probe_figures.by_set(table, self.model_name, path)
+        return probe_figures.by_set(table, self.provenance["model"], path)
 
     def estimates(self, clamp: bool, literal: bool, seed: int) -> ArcEstimates:
         """What computes the Expected Layer of any set of arcs, on shared resamples."""

@@ -69,10 +69,11 @@ class LayerScores(Result):
         return self.scores.drop(columns="seed").groupby("layer", as_index=False).mean()
 
     def curves(self) -> pd.DataFrame:
-        """The main score by layer, and its deviation over the probes' seeds."""
+        """The main score by layer, its deviation over the probes' seeds, and any other scores."""
         measure = self.measure
         table = self.scores.groupby("layer")[measure].agg(["mean", "std"])
-        return table.set_axis([measure, "seed_std"], axis=1).reset_index()
+        table = table.set_axis([measure, "seed_std"], axis=1).reset_index()
+        return table.merge(self.by_layer().drop(columns=measure))
 
     def _shown(self) -> tuple[pd.DataFrame, list[str]]:
         return self.by_layer(), self.notes
@@ -88,7 +89,7 @@ class LayerScores(Result):
         """
         from transformer_lens_bigram.report.figures import probing as probe_figures
 
-        curves = {Path(self.model_name).name: self.scores}
+        curves = {Path(self.model_name).name: self.curves()}
         if control is not None:
-            curves["random weights"] = control.scores
+            curves[probe_figures.RANDOM] = control.curves()
         return probe_figures.score_by_layer(curves, self.measure, path)

@@ -41,15 +41,15 @@ class Layouts(Result):
     def plot(
         self, path: PathLike | None = None, *, layers: Iterable[int] | None = None
     ) -> "Figure":
-        """Draw the planes, with the subject in red (Figures 6 and 7).
+        """Draw the planes, with the subject in orange (Figures 6 and 7).
 
         Args:
             path: A .pdf, .svg or .png file to save the figure to.
             layers: The layers to draw. By default, up to seven.
         """
-        from transformer_lens_bigram.report.figures import agreement as agreement_figures
+        from transformer_lens_bigram.report.figures import planes
 
-        return agreement_figures.layouts(self.points, layers, path)
+        return planes.draw(self.points, layers, path)
 
 
 def classical_scaling(

@@ -1,7 +1,8 @@
 """Predicted trees beside gold ones."""
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -59,6 +60,28 @@ class Parses(Result):
             raise InputError(
                 f"Sentence {index} was skipped, or is not one of the {len(self.edges)}."
             )
-        one = replace(self, sentences=[self.sentences[index]], edges=[self.edges[index]])
-        words = self.sentences[index].words
-        return arc_diagram.draw(words, one.to_dataframe(), f"Layer {self.layer}", path)
+        sentence, ids = self.sentences[index], range(1, len(self.sentences[index]) + 1)
+        words = pd.DataFrame({"id": ids, "token": sentence.words, "label": sentence.labels})
+        scored, heads = gold_edges(sentence), sentence.heads or [0] * len(ids)
+        words["head"] = [
+            h * ((min(i, h), max(i, h)) in scored) for i, h in zip(ids, heads, strict=True)
+        ]
+        predicted = pd.DataFrame(self.edges[index], columns=["id", "head"]).assign(layer=self.layer)
+        return arc_diagram.draw(words, predicted, f"Layer {self.layer}.", path)
+
+
+def labelled_table(
+    sentences: Mapping[Any, Sentence], trees: Iterable[Sentence | None]
+) -> pd.DataFrame:
+    """Each word's predicted `head` and `relation`, beside any gold ones."""
+    tables = []
+    for (title, gold), tree in zip(sentences.items(), trees, strict=True):
+        if tree is not None:
+            columns = {"sentence": title, "id": range(1, len(tree) + 1), "word": tree.words}
+            columns |= {"head": tree.heads, "relation": tree.labels}
+            if getattr(gold, "heads", None):
+                columns |= {"gold_head": gold.heads, "gold_relation": gold.labels}
+            tables.append(pd.DataFrame(columns))
+    if not tables:
+        raise InputError("This model can read none of the sentences. Give others.")
+    return pd.concat(tables, ignore_index=True)

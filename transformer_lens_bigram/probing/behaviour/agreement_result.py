@@ -135,14 +135,14 @@ class Agreement(Result):
 
         Where there are no Expected Layers, it draws the accuracy.
         """
-        from transformer_lens_bigram.report.figures import agreement as agreement_figures
+        from transformer_lens_bigram.report.figures import probing as probe_figures
 
         if not (self.probed and self.probed.has_expected_layers):
             return self._dots(
                 self.to_dataframe(), path, label="condition", value="accuracy", interval=""
             )
         table = self.expected_layers(**options)
-        return agreement_figures.by_outcome(table, self.provenance["model"]["name"], path)
+        return probe_figures.by_outcome(table, self.provenance["model"], path)
 
     def _probed(self) -> ProbeEvaluation:
         if self.probed is None:

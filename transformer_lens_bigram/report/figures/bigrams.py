@@ -1,13 +1,23 @@
 """The figures of the bigram methods, drawn from tables alone."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.quoting import quote
-from transformer_lens_bigram.report.figures import dot_chart, line_chart
-from transformer_lens_bigram.report.figures.drawing import Figure
+from transformer_lens_bigram.report.figures import dot_chart, heat_maps, line_chart
+from transformer_lens_bigram.report.figures.drawing import (
+    COLOURS,
+    Figure,
+    add_legend,
+    finish,
+    panels_of,
+    shortened,
+    styled,
+)
 from transformer_lens_bigram.storage.atomic import PathLike
 
 CONTROLS = ("unigram", "untouched", "after-bos", "embedding", "chance")
@@ -17,7 +27,7 @@ TEXT_MEASURES = {
     "agreement": "Same best token as the model",
     "correlation": "Correlation with its surprisals",
 }
-_OVER_TRAINING = {
+OVER_TRAINING = {
     "average_precision": "Average precision at 10",
     "kl": "KL divergence from the model",
     "loss": "Loss in nats",
@@ -40,6 +50,63 @@ def precision(
         panel=panel,
         controls=set(names[rows["pattern"].isin(CONTROLS)]),
         axis=f"Average precision at {top_n}",
+    )
+
+
+@styled
+def precision_by_frequency(
+    summary: pd.DataFrame,
+    per_query: pd.DataFrame,
+    model: str,
+    pattern: str | None,
+    top_n: int | None,
+    path: PathLike | None,
+) -> Figure:
+    """The paper's Figure 3."""
+    patterns, sizes = (list(summary[name].unique()) for name in ("pattern", "top_n"))
+    summary = summary.set_index(["pattern", "top_n"])
+    pattern, top_n = pattern or ("fl" if "fl" in patterns else patterns[0]), top_n or sizes[0]
+    if (pattern, top_n) not in summary.index:
+        raise InputError(
+            f"Choose a pattern from {patterns} and top_n from {list(map(int, sizes))}."
+        )
+    rows = per_query[(per_query["pattern"] == pattern) & (per_query["top_n"] == top_n)]
+    figure, (axes,) = panels_of(1, 2.4)
+    look: dict[str, Any] = {"s": 5, "alpha": 0.45, "linewidths": 0, "color": COLOURS[0]}
+    axes.scatter(rows["frequency"], rows["average_precision"], **look)
+    means = {
+        name: axes.axhline(
+            summary.loc[(name, top_n), "average_precision"], color="black", linestyle=style
+        )
+        for name, style in ((pattern, "-"), ("unigram", "--"), ("untouched", ":"))
+    }
+    axes.set(xscale="log", ylim=(-0.02, 1.02), xlabel="Frequency of the query in the corpus")
+    axes.set_ylabel(f"Average precision at {top_n}")
+    correlation = summary.loc[(pattern, top_n), "frequency_correlation"]
+    axes.set_title(shortened(f"{Path(model).name}, {pattern}: r = {correlation:.2f}", 45))
+    add_legend(figure, means, "Means")
+    return finish(figure, path)
+
+
+def head_map(
+    table: pd.DataFrame, provenance: Mapping[str, Any], path: PathLike | None, only: str = ""
+) -> Figure:
+    settings, blocks = provenance["settings"], table["block"].nunique()
+    titles = {
+        "ap_effect": f"Effect on average precision at {settings['top_n']}",
+        "gain_effect": "Effect on the cross-entropy gain, in nats",
+        "fitted_weight": "Fitted weight",
+    }
+    grids = {
+        title: table[name].to_numpy().reshape(blocks, -1)
+        for name, title in titles.items()
+        if name in table and only in ("", name)
+    }
+    model, pattern = (
+        Path(name).name for name in (provenance["model"]["name"], settings["pattern"])
+    )
+    return heat_maps.draw(
+        grids, f"{model}, from {pattern}, on {settings['n_queries']} queries", path
     )
 
 
@@ -83,6 +150,6 @@ def ablations(table: pd.DataFrame, bigram: Sequence[str], path: PathLike | None)
 
 
 def over_training(table: pd.DataFrame, model: str, path: PathLike | None) -> Figure:
-    rows = table.rename(columns={"of": "line"}).assign(measure=table["measure"].map(_OVER_TRAINING))
+    rows = table.rename(columns={"of": "line"}).assign(measure=table["measure"].map(OVER_TRAINING))
     controls = ("unigram", "bigram", "linear chain")
     return line_chart.draw(rows, path, x="step", title=Path(model).name, controls=controls)

@@ -134,23 +134,6 @@ def fonts_for(text: str) -> tuple[list[str], dict[int, str]]:
     return families, {code: ascii(chr(code))[1:-1] for code in missing | unprintable}
 
 
-def name_places(axes: Axes, names: list[str]) -> None:
-    """As plain text: an axis would write its own labels afresh when it is drawn."""
-    axes.set(xticks=[], xlim=(-0.6, len(names) - 0.4))
-    below = axes.get_xaxis_transform()
-    for place, name in enumerate(names):
-        axes.text(
-            place,
-            -0.02,
-            name,
-            transform=below,
-            rotation=45,
-            ha="right",
-            va="top",
-            rotation_mode="anchor",
-        )
-
-
 def finish(figure: Figure, path: PathLike | None) -> Figure:
     """Make the users' text show as it is, and save the figure if there is a path."""
     # A logarithmic axis writes formulas of its own.

@@ -1,141 +1,212 @@
-"""What the HTML report shows of some folders' results, as plain data."""
+"""The sections of the report, and which saved runs go into each."""
 
-import json
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
+from typing import NamedTuple
 
 from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.probing.analysis.expected_layer import estimator_for
-from transformer_lens_bigram.quoting import quote, visible
-from transformer_lens_bigram.report.runs import kinds
+from transformer_lens_bigram.report.page.blocks import Block, Entry
+from transformer_lens_bigram.report.page.facts import facts_of, model_of, without_folders
+from transformer_lens_bigram.report.page.sections import (
+    analyses,
+    behaviour,
+    evaluations,
+    probes,
+    sentences,
+)
 from transformer_lens_bigram.report.runs.saved import SavedRun, runs_in
-from transformer_lens_bigram.treebank.sentence import structure_name
-
-_LAYOUTS = {"probing": "sample-layouts", "agreement": "layouts", "sentences": "sentences"}
-_ESTIMATORS = {
-    "monotone": "from a curve that never falls",
-    "literal": "losses are counted",
-    "clamped": "losses are not counted",
-}
-_TABLES = {
-    "heads": ["heads"],
-    "probing": ["curves", "random-curves", "expected-layers", "by-length", "global-lag"],
-    "agreement": ["accuracy", "by-outcome", "differences"],
-} | {task: [task] for task in kinds.TASKS}
 
 
-def contents_of(folders: list[Path]) -> dict[str, list[dict[str, Any]]]:
-    """By section, an entry for each run in the folders or beneath them."""
-    contents: dict[str, list[dict[str, Any]]] = {name: [] for name in [*kinds.BY_NAME, "trees"]}
+class Topic(NamedTuple):
+    """`entry` gives None for a run of one of these `kinds` that has nothing for it."""
+
+    name: str
+    title: str
+    kinds: Sequence[str]
+    entry: Callable[[SavedRun], Entry | None]
+    method: str
+
+
+_TOPICS = [
+    Topic(
+        "next",
+        "Next words",
+        ["next"],
+        evaluations.next_words,
+        "The model read each of a corpus's most frequent words alone, as a query, under each "
+        "pattern. Its ranking of the next token was scored against the tokens that most often "
+        "follow that word in the corpus.",
+    ),
+    Topic(
+        "context",
+        "Context words",
+        ["context"],
+        evaluations.context_words,
+        "For frequent bigrams such as New York, each method ranked the earlier words that would "
+        "favour the second word. That was scored against the words that most often accompany the "
+        "bigram in the corpus. Under a pattern, the ranking comes from the model's gradient.",
+    ),
+    Topic(
+        "phrases",
+        "Phrases",
+        ["phrases"],
+        evaluations.phrases,
+        "The model read frequent phrases, and then only their last tokens. Its ranking of the next "
+        "token was scored against what follows each phrase in the corpus.",
+    ),
+    Topic(
+        "heads",
+        "Heads",
+        ["heads"],
+        analyses.heads,
+        "Each head and MLP was switched on and off in turn, with the rest as the pattern has them. "
+        "Its effect is the score with the part on, minus the score with it off. The intervals are "
+        "not corrected for the number of parts.",
+    ),
+    Topic(
+        "text",
+        "Running text",
+        ["text"],
+        analyses.text,
+        "Each token of some text was predicted from the one token before it. The predictions were "
+        "compared with the text, and with those of the whole model.",
+    ),
+    Topic(
+        "explanation",
+        "Why a bigram",
+        ["explanation"],
+        analyses.explanation,
+        "The real model's neurons and heads were ranked by their effect on one bigram, in some "
+        "contexts. The top ones were then ablated in other contexts, and in running text.",
+    ),
+    Topic(
+        "probing",
+        "Syntax by layer",
+        ["probing"],
+        probes.syntax,
+        "For each layer, a probe was trained to predict how far apart a sentence's words are "
+        "in its "
+        "dependency tree. The trees that it then found in test sentences were scored against a "
+        "treebank. The best layer was chosen on other sentences.",
+    ),
+    Topic(
+        "relations",
+        "Relations",
+        ["probing"],
+        probes.relations,
+        "The same probes' arcs were scored apart for each of the treebank's relations, such as "
+        "subject (nsubj) and determiner (det).",
+    ),
+    Topic(
+        "labelled",
+        "Labelled trees",
+        ["probing"],
+        probes.labelled,
+        "For each layer, a probe was trained to give each word its head and its relation, and was "
+        "scored on test sentences.",
+    ),
+    Topic(
+        "other-probes",
+        "Other probes",
+        ["probing"],
+        probes.other_probes,
+        "For each layer, a probe was trained to read a property of each word, such as its tag or "
+        "its depth in the tree, and was scored on test sentences.",
+    ),
+    Topic(
+        "transfer",
+        "Transfer",
+        ["transfer"],
+        probes.transfer,
+        "Probes that were trained on one treebank were scored on each, at the layer that their own "
+        "development sentences chose.",
+    ),
+    Topic(
+        "agreement",
+        "Minimal pairs",
+        ["agreement"],
+        behaviour.agreement,
+        "The model scored a grammatical sentence and a nearly identical ungrammatical one. An item "
+        "is right if the grammatical one scored higher.",
+    ),
+    Topic(
+        "surprisal",
+        "Surprisal",
+        ["surprisal"],
+        behaviour.surprisal,
+        "The model read each sentence, and gave every word a probability.",
+    ),
+    Topic(
+        "training",
+        "Over training",
+        ["training"],
+        analyses.training,
+        "Each checkpoint of a training run was scored on the same text and the same treebank.",
+    ),
+    Topic(
+        "trees",
+        "Sentences",
+        ["probing", "agreement", "sentences"],
+        sentences.by_layer,
+        "These are up to 24 sentences of each run, without their punctuation, as each "
+        "layer's probe "
+        "parses them. The plane keeps the predicted distances as well as two dimensions can.",
+    ),
+]
+
+
+@dataclass(frozen=True)
+class Article:
+    """One run's place in a section. `name` is its address."""
+
+    name: str
+    title: str
+    findings: list[str]
+    blocks: Sequence[Block]
+    facts: dict[str, str]
+    notes: list[str]
+
+
+@dataclass
+class Section:
+    topic: Topic
+    articles: list[Article] = field(default_factory=list)
+    terms: dict[str, str] = field(default_factory=dict)
+    blocks: Sequence[Block] = ()
+
+
+def _runs(folders: list[Path]) -> Iterator[tuple[str, SavedRun]]:
+    """Each once, with its place. A whole path is not for passing on."""
     seen: set[Path] = set()
     for top in folders:
         if not (runs := list(runs_in(top))):
             raise InputError(
-                f"{top} holds no finished results. Give a folder that evaluate, heads, probe or "
-                "agreement wrote, or one above it."
+                f"{top} holds no finished results. Give a folder that a command or save_results "
+                "wrote, or one above it."
             )
         for run in runs:
-            if (record := run.folder / (section := run.name)) in seen:
-                continue
-            seen.add(record)
-            # A whole path is not for passing on.
-            about = _about(run, run.folder.relative_to(top.parent).as_posix())
-            if section in _TABLES:
-                tables = {name: _rows(run.table_if_held(name)) for name in _TABLES[section]}
-                listing = run.table_if_held("next-followers") if section == "next" else None
-                followers = None if listing is None else _followers(listing)
-                contents[section].append(about | {"tables": tables, "followers": followers})
-            if section in _LAYOUTS and (points := run.table_if_held(_LAYOUTS[section])) is not None:
-                facts = {"Model": about["facts"]["Model"], "Seed": str(points["seed"].iloc[0])}
-                own = {"title": f"{about['title']}, {section}", "facts": facts}
-                contents["trees"].append(about | own | {"sentences": _sentences(points)})
-    return contents
+            if (record := run.folder / run.name) not in seen:
+                seen.add(record)
+                yield run.folder.relative_to(top.parent).as_posix(), run
 
 
-def _about(run: SavedRun, place: str) -> dict[str, Any]:
-    record, settings = run.record, run.record.get("settings", {})
-    model = record["model"]
-    facts = {"Model": "@".join(filter(None, [Path(model["name"]).name, model["revision"]]))}
-    facts["Hash of its weights"] = record["identity"]["model"][:8]
-    facts["Precision"] = (settings.get("dtype") or model["form"]).rpartition("torch.")[2]
-    if hooks := record.get("hooks") or settings.get("hooks"):
-        facts["Hooks"] = ", ".join(hooks)
-    if corpus := record.get("corpus"):
-        names = [Path(source["name"]).name for source in corpus["sources"]]
-        more = f" and {len(names) - 1} more" if len(names) > 1 else ""
-        facts["Corpus"] = f"{names[0]}{more}, {corpus['tokens']:,} tokens"
-        if corpus.get("lowercase"):
-            facts["Corpus"] += ", lower-cased"
-        if corpus.get("segment", "none") != "none":
-            facts["Corpus"] += ", segmented"
-        lists = (settings["lexicon"] or "none").split(", ")
-        facts["Lexicon"] = ", ".join(Path(name).name for name in lists)
-    if "pattern" in settings:
-        facts["Pattern"] = Path(settings["pattern"]).name
-        facts["Queries"] = f"{settings['n_queries']}, at N = {settings['top_n']}"
-    if "recipe" in settings:
-        facts["Probes"] = f"{settings['kind']}, {settings['recipe']['name']} recipe"
-    if origin := (record.get("probes") or settings).get("trained_on"):
-        facts["Probes trained on"] = f"{Path(origin['name']).name}, {origin['digest'][:8]}"
-    if "test" in record:
-        facts["Seeds"] = ", ".join(map(str, record["seeds"]))
-        facts["Test sentences"] = "{sentences:,}, and {skipped:,} skipped".format(**record["test"])
-    if (share := record.get("test", record).get("unknown_share")) is not None:
-        facts["Unknown words"] = f"{share:.1%}"
-    if "clamp" in record:
-        # Version 1 knew no other formula than the literal one.
-        literal = record.get("literal", not record["clamp"])
-        facts["Expected Layer"] = _ESTIMATORS[estimator_for(clamp=record["clamp"], literal=literal)]
-        facts["Intervals"] = "over sentences" + (" and seeds" if "literal" in record else "")
-    return {
-        "title": visible(f"{facts['Model']} ({place})"),
-        "facts": {name: visible(fact) for name, fact in facts.items()},
-        "notes": list(map(visible, record.get("notes", ()))),
-    }
-
-
-def _rows(table: pd.DataFrame | None) -> list[dict[str, Any]] | None:
-    if table is None:
-        return None
-    if "structure" in table:
-        table = table.assign(structure=table["structure"].map(structure_name))
-    shown = table.assign(**{name: cells.map(_shown_cell) for name, cells in table.items()})
-    return json.loads(shown.to_json(orient="records", double_precision=6))
-
-
-def _shown_cell(cell: object) -> object:
-    return visible(cell) if isinstance(cell, str) else cell
-
-
-def _followers(table: pd.DataFrame) -> dict[str, Any]:
-    """`lists[query][pattern]` is flat: a token's place, its probability, its share, and so on."""
-    (tokens, texts), (queries, asked), (patterns, names) = (
-        pd.factorize(table[name]) for name in ("token", "query", "pattern")
-    )
-    lists: list[list[list[float]]] = [[[] for _ in names] for _ in asked]
-    numbers = (table[name].round(5).tolist() for name in ("probability", "corpus_share"))
-    for query, pattern, *entry in zip(queries, patterns, tokens.tolist(), *numbers, strict=True):
-        lists[query][pattern] += entry
-    return {
-        "queries": [{"text": text, "shown": quote(text)} for text in asked],
-        "tokens": list(map(quote, texts)),
-        "patterns": [visible(str(name)) for name in names],
-        "lists": lists,
-    }
-
-
-def _sentences(points: pd.DataFrame) -> list[dict[str, Any]]:
-    return [
-        {
-            "title": visible(str(title)),
-            "words": _rows(rows.drop_duplicates("id")[["id", "token", "role", "head", "label"]]),
-            "layers": [
-                {"layer": layer, "shown": own["shown"].iloc[0]}
-                | {name: own[name].round(4).tolist() for name in ("x", "y", "joined_to")}
-                for layer, own in rows.groupby("layer")
-            ],
-        }
-        for title, rows in points.groupby("sentence", sort=False)
-    ]
+def sections_of(folders: list[Path]) -> Iterator[Section]:
+    runs = list(_runs(folders))
+    for topic in _TOPICS:
+        entries = [(place, run, topic.entry(run)) for place, run in runs if run.name in topic.kinds]
+        found = [(place, run, entry) for place, run, entry in entries if entry]
+        section, titled = Section(topic), {}
+        models = Counter(model_of(run.record) for _, run, _ in found)
+        for number, (place, run, entry) in enumerate(found, start=1):
+            model, source = model_of(run.record), f", {run.name}" * (len(topic.kinds) > 1)
+            titled[title := f"{model} ({place}{source})" if models[model] > 1 else model] = run
+            notes = list(map(without_folders, run.record.get("notes", ())))
+            parts = list(entry.findings), entry.blocks, facts_of(run.record), notes
+            section.articles.append(Article(f"{topic.name}-{number}", title, *parts))
+            section.terms |= entry.terms
+        if topic.entry is probes.syntax:
+            section.blocks = probes.together(titled)
+        if found:
+            yield section

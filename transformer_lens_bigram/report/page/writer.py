@@ -2,14 +2,17 @@
 
 import base64
 import hashlib
-import json
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
-from string import Template
+
+from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup
 
 from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.report.page.contents import contents_of
+from transformer_lens_bigram.quoting import visible
+from transformer_lens_bigram.report.page.blocks import MOST_ROWS
+from transformer_lens_bigram.report.page.contents import sections_of
 from transformer_lens_bigram.storage.atomic import (
     PathLike,
     Sources,
@@ -19,7 +22,6 @@ from transformer_lens_bigram.storage.atomic import (
     write_text,
 )
 
-_SCRIPTS = ("elements", "charts", "followers", "heads", "probing", "trees", "main")
 _MARK = b'<meta name="generator" content="transformer_lens_bigram'
 
 
@@ -36,15 +38,19 @@ def write_report(folders: Sources, path: PathLike | None = None) -> Path:
     target = check_writable(tops[0] / "report.html" if path is None else path)
     if target.exists() and _MARK not in target.read_bytes()[:1000]:
         raise InputError(f"{target} exists and is no report. Choose another name with --out.")
-    data = json.dumps(contents_of(tops), separators=(",", ":"), allow_nan=False, default=int)
-    script, style = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS), _asset("page.css")
-    page = Template(_asset("page.html")).substitute(
+    sections, script = list(sections_of(tops)), _asset("page.js")
+    templates = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, finalize=_visible
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    page = templates.from_string(_asset("page.html")).render(
         version=version("transformer_lens_bigram"),
-        data=data.replace("<", "\\u003c"),  # so that no token can end the element
-        script=script,
-        style=style,
-        script_hash=_digest(script),
-        style_hash=_digest(style),
+        sections=sections,
+        models=list(dict.fromkeys(a.facts["Model"] for s in sections for a in s.articles)),
+        most_rows=MOST_ROWS,
+        script=Markup(script),
+        style=Markup(_asset("page.css")),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     write_text(page, target)
     return target
@@ -54,5 +60,6 @@ def _asset(name: str) -> str:
     return (files(__package__) / name).read_text("utf-8")
 
 
-def _digest(text: str) -> str:
-    return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+def _visible(value: object) -> object:
+    """Beside escaping, which the template does: no text may hide or reorder its neighbours."""
+    return visible(value) if type(value) is str else value

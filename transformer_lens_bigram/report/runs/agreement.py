@@ -20,7 +20,7 @@ from transformer_lens_bigram.probing.behaviour.agreement import (
 from transformer_lens_bigram.probing.behaviour.agreement_items import agreement_pairs
 from transformer_lens_bigram.probing.behaviour.agreement_result import Agreement
 from transformer_lens_bigram.probing.probes.trained import Probes
-from transformer_lens_bigram.report.figures import agreement as agreement_figures
+from transformer_lens_bigram.report.figures import probing as probe_figures
 from transformer_lens_bigram.report.runs.kinds import AGREEMENT
 from transformer_lens_bigram.report.runs.writers import arc_writers, writers
 from transformer_lens_bigram.storage.atomic import PathLike
@@ -113,9 +113,9 @@ def save_agreement(
     tables = tables_of(result, record["by"], clamp=record["clamp"], literal=record["literal"])
     items = result.items.set_axis(result.items.index + 1).rename_axis("item").reset_index()
     figures: dict[str, Any] = {}
-    tables, name = tables | {"items": items}, result.provenance["model"]["name"]
+    tables, model = tables | {"items": items}, result.provenance["model"]
     if "by-outcome" in tables:
-        figures["by-outcome"] = agreement_figures.by_outcome(tables["by-outcome"], name, None)
+        figures["by-outcome"] = probe_figures.by_outcome(tables["by-outcome"], model, None)
     if layouts:
         tables["layouts"], figures["layouts"] = layouts.points, layouts.plot()
     record["notes"] = result.notes

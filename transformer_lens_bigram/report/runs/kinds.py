@@ -87,7 +87,7 @@ PROBE_TABLES = (
 PROBING = _kind(
     "a probing run",
     "probing.json",
-    [*PROBE_TABLES, *(f"random-{name}" for name in PROBE_TABLES), "sample-layouts"],
+    [*PROBE_TABLES, *(f"random-{name}" for name in PROBE_TABLES), "sample-layouts", "sample-trees"],
     ["layers", "expected-layers", "by-length"],
     "probes.safetensors",
     *(f"{prefix}{name}" for prefix in ("", "random-") for name in _ARC_FILES),

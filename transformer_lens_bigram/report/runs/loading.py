@@ -78,7 +78,9 @@ def _probing(run: SavedRun) -> Result:
     probes = load_probes(run.file(FILE_NAME)) if run.holds(FILE_NAME) else None
     if probes is None and control is None:
         return scores
-    return ProbeRun(scores, probes, control, layouts, record["skipped"])
+    return ProbeRun(
+        scores, probes, control, layouts, record["skipped"], run.table_if_held("sample-trees")
+    )
 
 
 def _agreement(run: SavedRun) -> Result:

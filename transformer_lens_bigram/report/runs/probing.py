@@ -156,11 +156,11 @@ def save_probing(
         tables |= {f"random-{name}": table for name, table in _tables(run.control, options).items()}
     if run.layouts:
         tables["sample-layouts"] = run.layouts.points
+    if run.trees is not None:
+        tables["sample-trees"] = run.trees
     if (expected := tables.get("expected-layers")) is not None:
-        figures["expected-layers"] = probe_figures.expected_layers(
-            expected, result.model_name, None
-        )
-        figures["by-length"] = probe_figures.by_length(tables["by-length"], result.model_name, None)
+        figures["expected-layers"] = probe_figures.expected_layers(expected, made["model"], None)
+        figures["by-length"] = probe_figures.by_length(tables["by-length"], made["model"], None)
     elif settings["kind"] == "cumulative":
         logger.warning("The Expected Layer needs every layer, so none is given.")
     files = writers(tables, figures) | ({FILE_NAME: run.probes.save} if run.probes else {})

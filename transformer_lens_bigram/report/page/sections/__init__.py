@@ -1,0 +1,1 @@
+"""What the report finds and shows for each kind of result."""
