@@ -61,8 +61,8 @@ def draw(
                     axes.fill_between(*ends, color=colour, alpha=0.18, linewidth=0)
                 else:
                     axes.vlines(*ends, color=colour)
-        label = f"{measure} ({band})" if banded else measure
-        axes.set(xlabel=x.capitalize(), ylabel=wrapped(label, 1.9))
+        label = f"{measure}\n({band})" if banded else measure
+        axes.set(xlabel=x.capitalize(), ylabel=wrapped(label, 2))
         _x_axis(axes, rows[x])
     if title:
         figure.suptitle(shortened(title, 50))

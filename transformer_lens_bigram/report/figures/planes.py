@@ -107,5 +107,7 @@ def _clear_of_each_other(points: np.ndarray, halves: np.ndarray, size: np.ndarra
         heights = (points[place, 1] + shifts).clip(_LINE / 2, size[1] - _LINE / 2)
         near = abs(spots[:place, 0] - spots[place, 0]) < halves[:place] + halves[place]
         clashes = (abs(heights[:, None] - spots[:place][near, 1]) < 0.95 * _LINE).sum(1)
-        spots[place, 1] = heights[clashes.argmin()]
+        beneath = points[abs(points[:, 0] - spots[place, 0]) < halves[place], 1]
+        covered = (abs(heights[:, None] - beneath) < 0.5 * _LINE).any(1)
+        spots[place, 1] = heights[(2 * clashes + covered).argmin()]
     return spots

@@ -37,8 +37,8 @@ def group_name(group: str) -> str:
 def score_by_layer(
     curves: Mapping[str, pd.DataFrame], measure: str, path: PathLike | None, title: str = ""
 ) -> Figure:
-    """A line for each table of `curves()`. The first one's controls are drawn too."""
-    lines, first = [], next(iter(curves.values()))
+    """A line for each table of `curves()`. The longest one's controls are drawn too."""
+    lines, first = [], max(curves.values(), key=len)
     is_alone = len(curves.keys() - {RANDOM}) == 1 and "structure" in first
     for name, table in curves.items():
         rows = table.assign(line=name, value=table[measure])
