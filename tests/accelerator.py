@@ -16,6 +16,8 @@ aten = torch.ops.aten
 memory = SimpleNamespace(free=2**34)
 waits = Counter()  # operations for which the host would wait, by name
 to_host = SimpleNamespace(values=0)
+work = Counter()  # launches of operations that are more than views, and copies to the device
+_capturing = []
 
 
 class _Backend(backend_registration._DummyBackendModule):
@@ -120,7 +122,42 @@ def _run(operation, *args, **kwargs):
             return given[id(value)]
         return OnDevice(value)
 
-    return tree_map(outside, operation(*tree_map(inside, args), **tree_map(inside, kwargs)))
+    inputs = tree_map(inside, args), tree_map(inside, kwargs)
+    result = operation(*inputs[0], **inputs[1])
+    if not (operation.is_view or leaves or packet.__name__.startswith("empty")):
+        from_host = any(t.is_cpu and t.ndim for t in given.values())
+        work["copies" if from_host else "launches"] += 1
+        if _capturing:
+            _capturing[0].record(operation, inputs, result, from_host)
+    return tree_map(outside, result)
+
+
+class Graph:
+    """Like a CUDA graph, it repeats operations on the same memory, and cannot involve the host."""
+
+    def __init__(self, run):
+        self._steps, before = [], waits.total()
+        _capturing.append(self)
+        try:
+            run()
+        finally:
+            _capturing.clear()
+        assert waits.total() == before, "A graph cannot wait for the device"
+
+    def record(self, operation, inputs, result, from_host):
+        assert not from_host, f"A graph cannot copy from the host, as {operation} does"
+        self._steps.append((operation, inputs, result))
+
+    def pool(self):
+        return None
+
+    def replay(self):
+        work["launches"] += 1
+        for operation, (args, kwargs), result in self._steps:
+            fresh = operation(*args, **kwargs)
+            for old, new in zip(tree_leaves(result), tree_leaves(fresh), strict=True):
+                if old is not new:
+                    old.copy_(new)
 
 
 _LIBRARY = torch.library.Library("aten", "IMPL")

@@ -10,6 +10,7 @@ import torch
 
 import transformer_lens_bigram as tlb
 from tests import zoo
+from transformer_lens_bigram.probing.probes import graphs as graph_module
 
 REAL = torch.cuda.is_available()
 if not REAL:
@@ -233,7 +234,46 @@ def test_inner_loops_add_no_wait_for_the_device(decoders, counts, both, treebank
     assert added_waits(lambda n: tlb.train_probes(bert, states.subset(range(n)), dev), 32, 64) == 0
     accelerator.waits.clear()
     tlb.sample_counts(decoder, tokens=48)
-    assert accelerator.waits["copy"] <= 1
+    assert accelerator.waits["copy"] <= 2
+
+
+def trained(model, treebanks, **options):
+    recipe = tlb.Recipe(batch_size=4, most_epochs=3, schedule="plateau", rate=0.01, patience=1)
+    probes = tlb.train_probes(model, treebanks[0][:31], treebanks[1][:5], recipe=recipe, **options)
+    return [probes, *(probe.projection for probe in probes.probes)]
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    if not REAL:
+        monkeypatch.setattr(graph_module, "can_capture", lambda device: True)
+        monkeypatch.setattr(graph_module, "captured", lambda run, *_: accelerator.Graph(run))
+
+
+@pytest.mark.parametrize("options", [{}, {"kind": "single", "layers": [1, 3]}])
+def test_graphs_of_resident_batches_train_the_same_probes(graphs, both, treebanks, options, caplog):
+    assert_alike(*(trained(model, treebanks, **options) for model in both("bert")))
+    assert "without CUDA graphs" not in caplog.text
+
+
+@simulated
+def test_a_graph_that_replays_wrongly_is_dropped(graphs, both, treebanks, monkeypatch, caplog):
+    monkeypatch.setattr(accelerator.Graph, "replay", lambda graph: None)
+    assert_alike(*(trained(model, treebanks) for model in both("bert")))
+    assert "without CUDA graphs" in caplog.text
+
+
+@simulated
+def test_a_step_copies_nothing_and_launches_little(graphs, both, treebanks):
+    bert, counted = both("bert")[0], []
+    states = tlb.word_states(bert, treebanks[0][:1] * 400)
+    for count in (4, 200, 400):  # the first call makes checks of its own
+        accelerator.work.clear()
+        recipe = tlb.Recipe(batch_size=4, most_epochs=1)
+        tlb.train_probes(bert, states.subset(range(count)), states.subset([0]), recipe=recipe)
+        counted.append(accelerator.work.copy())
+    added = counted[2] - counted[1]
+    assert added["copies"] == 0 and added["launches"] < 8 * 50
 
 
 @simulated

@@ -22,6 +22,8 @@ DECODERS = [
     "openai-community/gpt2",
     "openai-community/gpt2-medium",
     "EleutherAI/pythia-70m",
+    "distilbert/distilgpt2",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
 ]
 ENCODERS = ["google-bert/bert-base-cased", "google-bert/bert-large-cased"]
 
@@ -71,6 +73,7 @@ def build(folder, bert):
     _save_decoder(folder / "decoder")
     for name in (*DECODERS, *ENCODERS):
         _link(folder / name, bert if name in ENCODERS else folder / "decoder")
+    _link(folder / "checkpoints/checkpoint-500", folder / "decoder")
     _treebanks(folder, folder / "cache")
 
     clauses = [pair.good for pair in tlb.agreement_pairs(24)]

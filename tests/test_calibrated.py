@@ -103,7 +103,9 @@ def test_it_is_made_once_and_again_after_any_edit(load, monkeypatch):
     monkeypatch.setattr(calibrated, "_calibrate", lambda model: made.append(1) or calibrate(model))
     used, fresh = load(), load()
     before = tlb.next_log_probs(used, EVERY_TOKEN)
-    tlb.next_words(used, " New")
+    assert_close(
+        tlb.next_log_probs(used, EVERY_TOKEN, tlb.calibrate(used)), before[:, : zoo.TOKENS]
+    )
     assert len(made) == 1
     for model in (used, fresh):  # through .data, which torch does not notice
         weight = next(p for p in model.blocks[1].mlp.parameters() if p.ndim == 2).data

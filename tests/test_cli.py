@@ -100,3 +100,30 @@ def test_a_mistake_gets_one_line(run, arguments, message):
     assert (status, out) == (1, "")
     assert error.splitlines()[-1].startswith("tl-bigram: ")
     assert message in error.splitlines()[-1]
+
+
+def test_words_from_standard_input(run, monkeypatch):
+    def piped(data, *options):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(data))))
+        return run("next", *options)
+
+    typed = "\ufeffNew \r\n\r\nhigh".encode()
+    assert piped(typed, "--format=csv")[1] == run("next", "New", "high", "--format=csv")[1]
+    status, out, err = piped(b"New\nkiwi\nhigh\n")
+    assert (
+        status == 1 and '" New"' in out and '" high"' in out and '" kiwi" is not one token' in err
+    )
+    assert "not UTF-8" in piped("猫".encode("cp932"))[2]
+
+
+def test_a_saved_table_answers_without_torch(run, tmp_path):
+    path = tmp_path / "table.parquet"
+    assert run("table", "--out", path, "-k", 12)[0] == 0
+    script = "import sys; from transformer_lens_bigram.cli.main import main; main(sys.argv[1:]); "
+    script += "assert 'torch' not in sys.modules"
+    words = ["high", "=", "high", "--format", "json"]
+    found = subprocess.check_output([sys.executable, "-c", script, "next", path, *words])
+    tables = (pd.DataFrame(json.loads(text)) for text in (found, run("next", *words)[1]))
+    pd.testing.assert_frame_equal(*tables, atol=1e-4)
+    for refused in (["kiwi"], ["high", "-k", "13"], ["high", "--pattern=fl"], ["9999", "--ids"]):
+        assert main(["next", str(path), *refused]) == 1

@@ -1,6 +1,8 @@
 """The shortcuts change nothing but the time."""
 
+import gc
 import logging
+import weakref
 from functools import partial
 
 import pytest
@@ -14,10 +16,12 @@ from tests.checks import EVERY_TOKEN, assert_close
 from tests.oracle import Oracle
 from transformer_lens_bigram.heads import lone_tokens
 from transformer_lens_bigram.model.attention import projection
+from transformer_lens_bigram.model.borrowing import replaced
 from transformer_lens_bigram.model.fast import kernels, shortcuts
 from transformer_lens_bigram.model.fast.gelu import tanh_gelu
 from transformer_lens_bigram.model.fast.memory import MemoryPool
 from transformer_lens_bigram.model.fast.ranking import top_log_probabilities
+from transformer_lens_bigram.model.fast.readout import token_log_probs
 
 
 @pytest.fixture(params=kernels.KERNELS)
@@ -180,3 +184,41 @@ def test_the_grouped_top_k_is_a_sort(size, k, ties, seed):
     expected = logits.log_softmax(-1).sort(descending=True, stable=True)
     assert_close(values, expected.values[:, :k], atol=1e-5)
     assert torch.equal(ids, expected.indices[:, :k])
+
+
+def test_a_trial_is_repeated_only_after_an_edit(model, oracle, load):
+    rows = []
+    before = tlb.next_log_probs(model, EVERY_TOKEN, "fl")
+    whole = model.forward
+    with replaced([(model, "forward", lambda ids, **k: rows.append(len(ids)) or whole(ids, **k))]):
+        assert tlb.next_log_probs(model, EVERY_TOKEN, "fl").equal(before)
+    assert rows == [zoo.TOKENS]
+    attention = model.blocks[2].attn
+    bias = attention.o.original_component.bias if hasattr(attention, "o") else attention.b_O
+    bias.data[::2] += 1  # all that a silent attention gives
+    after = tlb.next_log_probs(model, EVERY_TOKEN, "fl")
+    assert_close(after[:4], tlb.next_log_probs(model, EVERY_TOKEN[:4], "fl"))
+    assert not torch.allclose(before, after, atol=0.01)
+
+
+def test_a_trial_does_not_keep_the_model(load):
+    tlb.next_words(model := load(), EVERY_TOKEN)
+    tlb.next_words(model, EVERY_TOKEN, "fl")
+    held = weakref.ref(model)
+    del model
+    gc.collect()
+    assert held() is None
+
+
+@pytest.mark.parametrize("architecture", zoo.CONFIGS)
+def test_texts_that_share_their_beginnings(load, oracle_of, architecture, caplog):
+    stems = torch.randint(1, zoo.TOKENS, (12, 30)).tolist()
+    texts = [[0, *stem[: 5 + 2 * n], 7 + n, *stem[:n]] for stem in stems for n in range(10)]
+    with caplog.at_level(logging.INFO, "transformer_lens_bigram"):
+        found = token_log_probs(model := load(architecture), texts, [1] * len(texts))
+    for text, own in list(zip(texts, found, strict=True))[::7]:
+        with torch.no_grad():
+            logits = oracle_of(architecture).model(torch.tensor([text])).logits[0, :, : zoo.TOKENS]
+        assert_close(own, logits.log_softmax(-1)[range(len(text) - 1), text[1:]], 5e-4)
+    if architecture == "gpt2" and hasattr(model, "original_model") and zoo.LENS >= (4, 0):
+        assert "shared beginnings" in caplog.text

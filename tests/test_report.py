@@ -18,6 +18,8 @@ from transformer_lens_bigram.cli.main import main
 from transformer_lens_bigram.quoting import quote, visible
 from transformer_lens_bigram.report.page.contents import _TOPICS
 from transformer_lens_bigram.report.page.sections.evaluations import _comparison
+from transformer_lens_bigram.report.page.sections.probes import syntax
+from transformer_lens_bigram.report.runs.saved import runs_in
 from transformer_lens_bigram.report.tables import latex_text
 
 pytestmark = pytest.mark.one_lens
@@ -78,7 +80,12 @@ def results(tmp_path_factory, folder_of, decoder, counts, bert, probes, treebank
         "context": tlb.evaluate_context_words(decoder, counts, patterns="fl", min_candidates=2),
         "phrases": tlb.evaluate_phrases(decoder, counts, longest=2),
         "heads": tlb.map_heads(decoder, counts, top_n=3, fitted=fit),
-        "text": tlb.evaluate_text(decoder, counts, n_tokens=600),
+        "text": tlb.evaluate_text(
+            decoder,
+            counts,
+            n_tokens=600,
+            patterns={"calibrated": "calibrated", f"{own}/a/b/": "fl", f"{own}/c/b/": "mlp"},
+        ),
         "why": tlb.explain_bigram(decoder, " New", " York", contexts=counts, verify=1),
         "training": tlb.track_training({0: decoder, 9: folder_of("gpt2", 1)}, counts, n_tokens=99),
         "scores": tlb.ProbeRun(rising, control=scores),
@@ -293,3 +300,10 @@ def test_mistakes_and_what_the_page_keeps_to_itself(results, tmp_path):
             tlb.write_report(*arguments)
     with pytest.raises(tlb.InputError, match="no place for Sentence"):
         tlb.save_results(results["sentences"][0], tmp_path)
+
+
+def test_syntax_is_not_placed_where_probes_lose_to_their_controls(results, tmp_path):
+    scores = results["scores"].scores
+    tlb.save_results(tlb.ProbeRun(scores, control=scores), tmp_path)
+    (run,) = runs_in(tmp_path)
+    assert "not clearly beat the controls" in list(syntax(run).findings)[-1]

@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy.stats import entropy
@@ -72,6 +73,15 @@ def test_counts_are_never_scored_on_text_that_they_hold(decoder, counts):
 
     holding = tlb.count_bigrams(decoder, corpus_oracle.sample_lines() + LINES, markup="none")
     assert losses(counts=holding) == pytest.approx(losses(counts=counts))
+    mixed = [
+        *corpus_oracle.sample_lines()[:3],
+        *LINES,
+    ]  # short lines that it holds, beside new ones
+    rest = tlb.count_bigrams(decoder, corpus_oracle.sample_lines()[3:])
+    tables = (
+        tlb.evaluate_text(decoder, mixed, patterns=[], counts=c).summary for c in (counts, rest)
+    )
+    pd.testing.assert_frame_equal(*tables)
     alone = tlb.evaluate_text(decoder, LINES)
     assert alone.summary["predictor"].tolist() == ["fl", "calibrated", "model"]
     assert "too little other text" in alone.notes[0]

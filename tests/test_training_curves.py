@@ -62,11 +62,20 @@ def test_revisions_are_asked_of_the_hub(folder_of, counts, monkeypatch):
 
 
 def test_steps_are_read_from_names_or_refused(run):
-    names = ["stage1-step1000-tokens5B", "global_step_20", "300"]
-    assert list(checkpoints_by_step("lab/model", names)[1]) == [20, 300, 1000]
+    names = [
+        "stage1-step1000-tokens5B",
+        "global_step_20",
+        "300",
+        "step_2_000",
+        "step3k.hf",
+        "step1M",
+    ]
+    assert list(checkpoints_by_step("lab/model", names)[1]) == [20, 300, 1000, 2000, 3000, 10**6]
+    shutil.copytree(run / "checkpoint-900", run / "gpt2-final")
+    assert list(checkpoints_by_step(run, None)[1]) == [900, 1000]
     for source, revisions, message in (
         ("lab/model", ["main"], "Cannot tell the step"),
-        ("lab/model", ["v1-2"], "Cannot tell the step"),
+        ("lab/model", ["step1.5k"], "Cannot tell the step"),
         ("lab/model", ["step1", "ckpt-1"], "the same step"),
         ("lab/model", None, "give --revisions"),
         (run, ["step1"], "has no revisions"),

@@ -1,6 +1,7 @@
 """Words of several tokens, as followers and as candidates."""
 
 import json
+from itertools import pairwise
 
 import pytest
 import torch
@@ -56,6 +57,9 @@ def test_context_words(shared_model, oracle, encode):
         *found.tokens[1],
     ]
     assert found.tokens[1] == sorted(words, key=lambda word: -expected[1][words.index(word)])
+    links = list(pairwise(encode(" high tide")))
+    chained_scores = tlb.context_scores(shared_model, links, words).sum(0, keepdim=True)
+    assert_close(tlb.context_scores(shared_model, pairs[1:], words), chained_scores, 1e-3)
     for method in ("gradient", "embedding"):
         whole, pieces = (
             tlb.context_scores(shared_model, pairs, c, method=method)

@@ -39,6 +39,7 @@ from .corpus.lexicon import read_lexicon as read_lexicon
 from .corpus.selection import Queries as Queries
 from .corpus.selection import select_queries as select_queries
 from .errors import InputError as InputError
+from .heads.calibrated import calibrate as calibrate
 from .heads.fitted import FittedPattern as FittedPattern
 from .heads.fitted import load_pattern as load_pattern
 from .heads.gate import qk_gate as qk_gate

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, pairwise
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -209,9 +210,11 @@ def context_scores(
                 lambda ids: torch.cat([embed(p).float() @ seconds.T for p in ids.split(4096)]),
             ).T
     else:
-        score = partial(gradient_scores, model, _first_two(bigrams))
+        chains = [list(pairwise([first, *second])) for first, second in bigrams]
+        score = partial(gradient_scores, model, torch.tensor([*chain(*chains)]))
         options = resolve(pattern), value_bias, batch_size
-        scores = _mean_over_pieces(words, lambda ids: score(ids, *options).T).T
+        by_link = _mean_over_pieces(words, lambda ids: score(ids, *options).T).T
+        scores = _sums(by_link, list(map(len, chains)))
     if not scores.isfinite().all():
         raise InputError("The context scores are not finite. Load the model in float32.")
     return scores.masked_fill_(~wanted.to(scores.device), -torch.inf)
@@ -221,12 +224,16 @@ def _mean_over_pieces(
     words: list[Pieces], of_tokens: Callable[[Tensor], Float[Tensor, "token value"]]
 ) -> Float[Tensor, "word value"]:
     values = of_tokens(torch.tensor([token_id for word in words for token_id in word])).float()
-    if len(values) == len(words):
+    sizes = list(map(len, words))
+    return _sums(values, sizes) / torch.tensor(sizes)[:, None].to(values)
+
+
+def _sums(values: Float[Tensor, "row value"], sizes: list[int]) -> Float[Tensor, "group value"]:
+    """Of each run of so many rows."""
+    if len(values) == len(sizes):
         return values
-    sizes = torch.tensor(list(map(len, words)))
-    owners = torch.repeat_interleave(sizes).to(values.device)
-    sums = values.new_zeros(len(words), values.shape[1]).index_add_(0, owners, values)
-    return sums / sizes[:, None].to(sums)
+    owners = torch.repeat_interleave(torch.tensor(sizes)).to(values.device)
+    return values.new_zeros(len(sizes), values.shape[1]).index_add_(0, owners, values)
 
 
 def _mask(only: Any, shape: torch.Size) -> Bool[Tensor, "pair candidate"]:

@@ -16,7 +16,8 @@ from transformer_lens_bigram.model.devices import rows_that_fit
 from transformer_lens_bigram.model.fast.prefixes import empty_prefix
 from transformer_lens_bigram.model.fast.ranking import log_probabilities
 from transformer_lens_bigram.model.fast.slicing import slices_of
-from transformer_lens_bigram.model.tokens.vocabulary import UNSPACED, Pieces, vocabulary_of
+from transformer_lens_bigram.model.tokens.scripts import UNSPACED
+from transformer_lens_bigram.model.tokens.vocabulary import Pieces, vocabulary_of
 
 Bigram = tuple[int, Pieces]  # a token, and the word after it
 

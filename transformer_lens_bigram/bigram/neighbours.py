@@ -26,8 +26,8 @@ from transformer_lens_bigram.heads.patterns import DEFAULT, Pattern, pattern_nam
 from transformer_lens_bigram.heads.references import UNTOUCHED
 from transformer_lens_bigram.model.anatomy import Model, require_decoder
 from transformer_lens_bigram.model.borrowing import borrows_model
+from transformer_lens_bigram.model.tokens.scripts import UNSPACED
 from transformer_lens_bigram.model.tokens.vocabulary import (
-    UNSPACED,
     Token,
     Tokens,
     Words,

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from transformer_lens_bigram.bigram.ranked import Ranked
-from transformer_lens_bigram.bigram.read_out import later_pieces, next_logits
+from transformer_lens_bigram.bigram.read_out import later_pieces, next_logits, opening_for
 from transformer_lens_bigram.bigram.whole_words import Unit, WholeWords
 from transformer_lens_bigram.errors import require_count
 from transformer_lens_bigram.heads.patterns import DEFAULT, Pattern, pattern_name
@@ -91,7 +91,7 @@ def next_words(
     require_count("k", k)
     vocabulary = vocabulary_of(model)
     ids, k = vocabulary.ids_of(queries), min(k, vocabulary.size)
-    complete = WholeWords(model, ids[:, None].tolist(), whole)
+    complete = WholeWords(model, ids[:, None].numpy(), whole, opening_for(model, pattern))
     token_ids = torch.empty(len(ids), width := complete.width(k), dtype=torch.long)
     log_probs = torch.empty(len(ids), width, dtype=score_dtype(dtype_of(model)))
     options: dict[str, Any] = {"depth": depth, "batch_size": batch_size, "checkpoint": checkpoint}
@@ -143,7 +143,7 @@ def next_log_probs(
         log_probabilities(logits.to(device), result[rows, :filled], columns)
     for column, word in enumerate(words):
         if len(word) > 1:
-            contexts = [[*vocabulary.special.opening, token_id] for token_id in ids.tolist()]
+            contexts = [[*opening_for(model, pattern), token_id] for token_id in ids.tolist()]
             rest = later_pieces(model, contexts, [word] * len(ids), batch_size)
             result[:, column] += rest.to(result.dtype).to(device)
     return result

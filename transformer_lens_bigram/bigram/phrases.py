@@ -79,7 +79,7 @@ def phrase_words(
         for phrase in ([phrases] if isinstance(phrases, str) else phrases)
     ]
     k = min(k, vocabulary.size)
-    complete = WholeWords(model, rows, whole)
+    complete = WholeWords(model, rows, whole, vocabulary.special.opening)
     token_ids = torch.empty(len(rows), width := complete.width(k), dtype=torch.long)
     log_probs = torch.empty(len(rows), width, dtype=score_dtype(anatomy.dtype_of(model)))
     for places, logits in run_phrases(model, rows, pattern, batch_size):

@@ -11,7 +11,7 @@ from transformer_lens_bigram.errors import InputError, require_count
 from transformer_lens_bigram.heads.intervention import Intervention
 from transformer_lens_bigram.heads.lone_tokens import run_lone_tokens
 from transformer_lens_bigram.heads.patterns import Pattern, resolve
-from transformer_lens_bigram.heads.references import AFTER_BOS, Averaged, Reference
+from transformer_lens_bigram.heads.references import AFTER_BOS, UNTOUCHED, Averaged, Reference
 from transformer_lens_bigram.model.anatomy import Model, name_of
 from transformer_lens_bigram.model.fast.readout import read_texts, token_log_probs
 from transformer_lens_bigram.model.processed.twin import Checkpoint
@@ -45,6 +45,14 @@ def next_logits(
     texts = [[*opening, token_id, 0] for token_id in ids.tolist()]
     batches = read_texts(model, texts, [len(opening) + 1] * len(texts), batch_size)
     return ((slice(numbers[0], numbers[-1] + 1), logits) for numbers, _, logits in batches)
+
+
+def opening_for(model: Model, pattern: Pattern) -> list[int]:
+    """What the model reads before the query, when it goes on from a follower's first token."""
+    is_bare = pattern is UNTOUCHED or (
+        isinstance(pattern, str) and pattern.lower() == UNTOUCHED.name
+    )
+    return [] if is_bare else vocabulary_of(model).special.opening
 
 
 def later_pieces(

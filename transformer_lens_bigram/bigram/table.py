@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 import torch
 
 from transformer_lens_bigram.bigram.next_words import NextWords, next_words
-from transformer_lens_bigram.errors import InputError, first_line, require_count
+from transformer_lens_bigram.bigram.table_file import FORMAT, SCHEMA, read_rows
+from transformer_lens_bigram.errors import require_count
 from transformer_lens_bigram.heads.patterns import DEFAULT, Pattern, for_some_tokens, pattern_name
 from transformer_lens_bigram.jobs.cluster import Cluster
 from transformer_lens_bigram.jobs.running import each
@@ -25,23 +26,11 @@ from transformer_lens_bigram.model.processed.twin import Checkpoint
 from transformer_lens_bigram.model.sources import Handle, Loadable, folders_of
 from transformer_lens_bigram.model.tokens.vocabulary import vocabulary_of
 from transformer_lens_bigram.progress import progress_bar
-from transformer_lens_bigram.storage.atomic import PathLike, absolute, atomic_path
-from transformer_lens_bigram.storage.header import Format
+from transformer_lens_bigram.storage.atomic import PathLike, atomic_path
 from transformer_lens_bigram.storage.outputs import require_apart
 
-FORMAT = Format("a next-word table", version=1)
 _ROWS_A_UNIT = 2**21
 _TOKENS_A_UNIT = 8192
-_SCHEMA = pa.schema(
-    {
-        "query": pa.string(),
-        "query_id": pa.int32(),
-        "rank": pa.int32(),
-        "token": pa.string(),
-        "token_id": pa.int32(),
-        "log_prob": pa.float32(),
-    }
-)
 
 
 def save_table(
@@ -83,7 +72,7 @@ def save_table(
             handle, texts, state, identity = next(answers)
         k, name = min(int(k), len(texts)), pattern_name(pattern)
         settings = {"pattern": name, "k": k, "depth": depth} | state
-        schema = _SCHEMA.with_metadata(FORMAT.header(settings=settings, model=identity))
+        schema = SCHEMA.with_metadata(FORMAT.header(settings=settings, model=identity))
         writer = stack.enter_context(pq.ParquetWriter(scratch, schema, compression="zstd"))
         bar = stack.enter_context(progress_bar(progress, total=len(texts), unit="token"))
 
@@ -123,14 +112,8 @@ def load_table(path: PathLike, model: Model | None = None) -> pd.DataFrame:
 
     Given a `model`, it refuses another model's table.
     """
-    try:
-        header = FORMAT.parse_header(pq.read_schema(absolute(path)).metadata, path)
-        frame = pq.read_table(absolute(path)).to_pandas()
-    except (pa.ArrowInvalid, OSError) as error:
-        raise InputError(
-            f"{path} is not a whole Parquet file ({first_line(error)}). Make it again."
-        ) from error
+    frame = read_rows(path)
     if model is not None:
-        ModelIdentity(**header["model"]).require_same_outputs(identify(model, hashed=False), path)
-    frame.attrs = header
+        made_with = ModelIdentity(**frame.attrs["model"])
+        made_with.require_same_outputs(identify(model, hashed=False), path)
     return frame

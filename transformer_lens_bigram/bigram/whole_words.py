@@ -37,10 +37,17 @@ class _Follower(NamedTuple):
 class WholeWords:
     """Completes the followers of some texts, each of which is a list of ids."""
 
-    def __init__(self, model: Model, texts: Sequence[Sequence[int]], unit: Unit | None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        texts: Sequence[Sequence[int]] | np.ndarray,
+        unit: Unit | None,
+        opening: list[int],
+    ) -> None:
         if unit not in (None, *get_args(Unit)):
             raise InputError(f"whole must be one of {', '.join(get_args(Unit))}, not {unit!r}.")
         self._model, self._queries, self._vocabulary = model, texts, vocabulary_of(model)
+        self._opening = opening
         self._to_words, self._texts = unit == "words", self._vocabulary.texts
         wanted = self._to_words or (unit != "tokens" and self._vocabulary.splits_characters)
         asked = (spelt(self._texts, ids) for ids in texts) if wanted else ()
@@ -121,7 +128,7 @@ class WholeWords:
     def _continued(
         self, opened: list[tuple[int, _Follower]], count: int
     ) -> Iterator[tuple[tuple[int, _Follower], list[_Follower]]]:
-        opening, room = self._vocabulary.special.opening, self._model.cfg.n_ctx
+        opening, room = self._opening, self._model.cfg.n_ctx
         texts = [[*opening, *self._queries[row], *f.pieces, 0][-room - 1 :] for row, f in opened]
         for numbers, _, logits in read_texts(self._model, texts, [len(t) - 1 for t in texts]):
             for number, after in zip(numbers, logits.float().log_softmax(-1).cpu(), strict=True):

@@ -121,14 +121,18 @@ def add_words(
     reading.add_argument("--ids", action="store_true", help="each WORD is a token's id")
 
 
+def whole_numbers(words: list[str]) -> list[int]:
+    if stray := [word for word in words if not word.isdecimal() or len(word) > 9]:
+        raise InputError(f"With --ids, give whole numbers, not {stray[0]!r}.")
+    return list(map(int, words))
+
+
 def token_ids(model: "Model", words: list[str], args: argparse.Namespace) -> list[int]:
     from transformer_lens_bigram.model.tokens.vocabulary import vocabulary_of
 
     vocabulary = vocabulary_of(model)
     if args.ids:
-        if stray := [word for word in words if not word.isdecimal()]:
-            raise InputError(f"With --ids, give whole numbers, not {stray[0]!r}.")
-        return [vocabulary.id_of(int(word)) for word in words]
+        return list(map(vocabulary.id_of, whole_numbers(words)))
     if args.exact:
         return [vocabulary.id_of(word) for word in words]
     try:
@@ -140,7 +144,8 @@ def token_ids(model: "Model", words: list[str], args: argparse.Namespace) -> lis
 
 def words(model: "Model", given: list[str], args: argparse.Namespace) -> list[tuple[int, ...]]:
     """The tokens of words that may have several."""
-    from transformer_lens_bigram.model.tokens.vocabulary import as_in_running_text, vocabulary_of
+    from transformer_lens_bigram.model.tokens.scripts import as_in_running_text
+    from transformer_lens_bigram.model.tokens.vocabulary import vocabulary_of
 
     if args.ids:
         return [(token_id,) for token_id in token_ids(model, given, args)]

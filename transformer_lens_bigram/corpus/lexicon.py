@@ -9,7 +9,7 @@ from pathlib import Path
 import xxhash
 
 from transformer_lens_bigram.errors import InputError, first_line, missing_extra
-from transformer_lens_bigram.model.tokens.vocabulary import UNSPACED
+from transformer_lens_bigram.model.tokens.scripts import UNSPACED
 from transformer_lens_bigram.quoting import quote
 from transformer_lens_bigram.storage.atomic import Sources, listed
 from transformer_lens_bigram.storage.listing import find_files

@@ -1,10 +1,11 @@
 """Stretches of running text, from a corpus in any of its forms."""
 
-import os
+from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Int
 
 from transformer_lens_bigram.corpus.counting import count_bigrams
@@ -18,7 +19,7 @@ Texts = Corpus | BigramCounts
 
 
 class Passage(NamedTuple):
-    """Some tokens of a line. `line` and `start`, the place of its first token, count from 1."""
+    """Some tokens of a line. `line`, of those with text, and the place `start` count from 1."""
 
     line: int
     start: int
@@ -27,13 +28,13 @@ class Passage(NamedTuple):
 
 def counted(model: Model, texts: Texts) -> BigramCounts:
     """The counts, with their tokens, of anything that `count_bigrams` reads, or of saved ones."""
-    if isinstance(texts, BigramCounts | str | os.PathLike):
-        counts = gather_counts(model, texts)
+    given: Any = list(texts) if isinstance(texts, Iterator) else texts
+    kind = None if isinstance(given, BigramCounts) else sorted_by_kind(given, "text")
+    if kind is None or isinstance(kind, list):
+        counts = gather_counts(model, given)
     else:  # typed texts are read as they are, though they may look like wrapped lines
-        typed = isinstance(texts, list | tuple) and isinstance(
-            sorted_by_kind(texts, "text"), Strings
-        )
-        counts = count_bigrams(model, texts, markup="none" if typed else "auto")
+        is_typed = isinstance(kind, Strings) and isinstance(given, list | tuple | pd.Series)
+        counts = count_bigrams(model, given, markup="none" if is_typed else "auto")
     counts.require_model(model)
     require_mostly_known(counts.unknown_share, "the texts' tokens")
     return counts
@@ -64,6 +65,26 @@ def sampled_passages(counts: BigramCounts, length: int, tokens: int, seed: int) 
     passages = [passage for _, passage in sorted(drawn)]
     held = np.cumsum([0, *(len(passage.ids) for passage in passages)])
     return sorted(passages[: np.searchsorted(held, tokens)])
+
+
+def also_in(counts: BigramCounts, passages: list[Passage], length: int) -> list[Passage]:
+    """Those that the corpus has too, when it is cut to the same `length`, as often as it has."""
+    factors = np.random.default_rng(0).integers(2**63, size=length).astype(np.uint64)
+    keys = [
+        ((np.array(p.ids) + 1).astype(np.uint64) * factors[: len(p.ids)]).sum() for p in passages
+    ]
+    held = Counter[np.uint64]()
+    for ids, _, places in _by_block(counts):
+        terms = (ids + 1).astype(np.uint64) * factors[(places - 1) % length]
+        if len(starts := np.flatnonzero(places % length == 1)):
+            sums = np.add.reduceat(terms, starts)
+            held.update(sums[np.isin(sums, keys)])
+    found = []
+    for key, passage in zip(keys, passages, strict=True):
+        held[key] -= 1
+        if held[key] >= 0:
+            found.append(passage)
+    return found
 
 
 def before_occurrences(

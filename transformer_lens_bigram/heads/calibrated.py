@@ -7,6 +7,7 @@
 """
 
 from collections import defaultdict
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
@@ -20,6 +21,7 @@ from transformer_lens_bigram.heads.weighting import taps_for
 from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.attention import per_query_head
+from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.fast.writing import write_texts
 from transformer_lens_bigram.model.hooking import activations
 from transformer_lens_bigram.model.identity import kept_while_unchanged
@@ -36,6 +38,12 @@ _LEAST_GAP = 0.01  # a fill is divided by 1 - w
 def calibrated(model: Model, token_ids: Int[Tensor, " token"]) -> Intervention:
     """The same for every token. It is made again whenever the model's weights change."""
     return kept_while_unchanged(model, "calibrated", partial(_calibrate, model))
+
+
+@borrows_model
+def calibrate(model: Model) -> Intervention:
+    """The pattern "calibrated" for the `model` as it is now, which later edits will not change."""
+    return deepcopy(calibrated(model, torch.empty(0)))
 
 
 def _calibrate(model: Model) -> Intervention:

@@ -1,9 +1,10 @@
 """Many tokens, each alone in its row, through the engine under a pattern."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
+import xxhash
 from jaxtyping import Float, Int
 from torch import Tensor
 
@@ -26,7 +27,7 @@ from transformer_lens_bigram.model.tokens.vocabulary import vocabulary_of
 
 _TOKENS_A_ROUND = 16384  # a pattern is asked about so many at once
 _TRIAL_TOKENS = 16
-_FEWEST_TO_GAIN = 128  # below this, trying the shortcuts costs more than they save
+_FEWEST_TO_GAIN = 32  # below this, a CPU's time goes on reading the weights
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +81,7 @@ def run_lone_tokens(
             read or logits_of,
             shortcuts,
             lambda run: run(batch_of(_trial_rows(asked, len(ids)))),
+            None if read else _job_of(asked),
         )
         for rows in slices_of(len(ids), batch_size):
             yield slice(start + rows.start, start + rows.stop), engine(batch_of(rows))
@@ -91,17 +93,29 @@ def run_lone_tokens(
 
 def lone_shortcuts(model: Model, asked: Intervention, tokens: int) -> list[Shortcut]:
     """What is worth trying for so many lone tokens under this intervention."""
-    if tokens < _FEWEST_TO_GAIN:
+    if tokens < _FEWEST_TO_GAIN and anatomy.device_of(model).type == "cpu":
         return []
     silent = (~asked.head_weights.any(dim=2).any(dim=0)).tolist()
     replays = needless_modules(model, silent, asked.depth or model.cfg.n_layers)
     return replays + quicker_arithmetic(model, tokens)
 
 
+def _job_of(asked: Intervention) -> Hashable:
+    """What a silent attention gives depends on the fill, and a trial on how many heads are on."""
+    parts = asked.head_weights.any(0), asked.fill
+    hashes = (
+        None if t is None else xxhash.xxh3_64_intdigest(t.detach().cpu().numpy().tobytes())
+        for t in parts
+    )
+    return "lone tokens", asked.depth, *hashes
+
+
 def _trial_rows(asked: Intervention, count: int) -> Int[Tensor, " token"]:
     """Spread over the tokens, but with those among them that have the most heads on."""
     half = _TRIAL_TOKENS // 2
-    busiest = asked.head_weights.abs().sum((1, 2)).expand(count).topk(half).indices.cpu()
+    busiest = (
+        asked.head_weights.abs().sum((1, 2)).expand(count).topk(min(half, count)).indices.cpu()
+    )
     return torch.cat([torch.arange(half) * (count - 1) // (half - 1), busiest])
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -168,7 +169,8 @@ def intervene(
     model: Model, pattern: PatternFunction, token_ids: Int[Tensor, " token"], depth: int | None
 ) -> Intervention:
     """Ask a pattern about some tokens. It sees the bare model, on whichever path it runs."""
-    with undisturbed(model):
+    needs_no_shield = isinstance(pattern, Blocks) or pattern is calibrated
+    with nullcontext() if needs_no_shield else undisturbed(model):
         answer = pattern(model, token_ids.clone())
     intervention = answer if isinstance(answer, Intervention) else Intervention(answer)
     if depth is not None:

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from os import PathLike
 from typing import Any, NoReturn
 
 from transformer_lens_bigram.errors import InputError, require_count, require_seed
+
+_DRAWS = 32
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,7 +38,7 @@ class Averaged(Reference):
 
     name: str = field(default="averaged", init=False)
     contexts: Any = None
-    draws: int = 32
+    draws: int = _DRAWS
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -45,7 +48,17 @@ class Averaged(Reference):
             object.__setattr__(self, "contexts", list(self.contexts))
 
     def __repr__(self) -> str:
-        return self.name if self.contexts is None else f"{self.name} over a corpus"
+        unusual = [f"{self.draws} draws"] * (self.draws != _DRAWS) + [f"seed {self.seed}"] * bool(
+            self.seed
+        )
+        return ", ".join([self.name + " over a corpus" * (self.contexts is not None), *unusual])
+
+    def is_like(self, other: object) -> bool:
+        """Whether the `other` has the same contexts and settings."""
+        if not (isinstance(other, Averaged) and repr(other) == repr(self)):
+            return False
+        are_names = all(isinstance(one.contexts, str | PathLike) for one in (self, other))
+        return self.contexts == other.contexts if are_names else self.contexts is other.contexts
 
 
 UNTOUCHED, AFTER_BOS = Reference("untouched"), Reference("after-bos")

@@ -74,10 +74,16 @@ def attention_of(block: Any) -> nn.Module:
     return vars(block.attn).get("wrapped", block.attn)
 
 
-def all_modules(model: Model) -> list[nn.Module]:
+def all_modules(model: Any) -> list[nn.Module]:
     """Every module that can run. A bridge's own tree leaves out some of the wrapped model's."""
-    wrapped = wrapped_model(model).modules() if is_bridge(model) else ()
-    return list(dict.fromkeys([*model.modules(), *wrapped]))
+    # In the order of torch's own walk, which spends most of its time on the modules' names.
+    found: dict[nn.Module, None] = {}
+    waiting: list[Any] = [wrapped_model(model), model]
+    while waiting:
+        if (module := waiting.pop()) is not None and module not in found:
+            found[module] = None
+            waiting += reversed(module._modules.values())
+    return list(found)
 
 
 def all_parameters(model: Model) -> list[tuple[nn.Module, str, nn.Parameter]]:
@@ -162,9 +168,10 @@ def require_model(model: Model) -> None:
     require_lens_model(model)
     if model.cfg.n_layers < 1:
         raise InputError(f"{name_of(model)} has no blocks. These methods need at least one.")
-    absent = (owner for owner, _, weight in all_parameters(model) if weight.is_meta)
-    if next(absent, None) is not None and not any(
-        "_hf_hook" in vars(module) for module in all_modules(model)
+    modules = all_modules(model)
+    weights = (weight for module in modules for weight in module._parameters.values())
+    if any(weight is not None and weight.is_meta for weight in weights) and not any(
+        "_hf_hook" in vars(module) for module in modules
     ):
         raise InputError(
             f"{name_of(model)} has weights that were never loaded. Load it with "

@@ -49,7 +49,7 @@ def _is_hooked(module: nn.Module) -> bool:
 
 def has_hooks(module: nn.Module) -> bool:
     """Whether someone watches or edits anything inside the module."""
-    return any(map(_is_hooked, module.modules()))
+    return any(map(_is_hooked, all_modules(module)))
 
 
 def hook_names(model: Model) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any
 import xxhash
 
 from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.model.tokens.vocabulary import UNSPACED
+from transformer_lens_bigram.model.tokens.scripts import UNSPACED
 from transformer_lens_bigram.quoting import quote
 
 Span = tuple[int, int]

@@ -24,8 +24,8 @@ from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.fast.ranking import require_finite
 from transformer_lens_bigram.model.processed.twin import Checkpoint, name_checkpoint
+from transformer_lens_bigram.model.tokens.scripts import UNSPACED
 from transformer_lens_bigram.model.tokens.vocabulary import (
-    UNSPACED,
     Tokens,
     require_own_outputs,
     text_of,
@@ -108,12 +108,9 @@ def compare_models(
         name_checkpoint(model, source)
     require_count("n_queries", n_queries)
     under = dict(zip(named, map(pattern_name, patterns), strict=True))
-    is_one_way = all(
-        own is patterns[0] or (isinstance(own, str) and own == patterns[0]) for own in patterns
-    )
     patterns = [resolve(own) if isinstance(own, str) else own for own in patterns]
     # In contexts of their own, the models would seem to differ far more than they do.
-    if isinstance(how := patterns[0], Averaged) and is_one_way:
+    if isinstance(how := patterns[0], Averaged) and all(map(how.is_like, patterns)):
         patterns = on_shared_contexts(list(named.values()), how)
     lower = any(vocabulary_of(model).lower_cases for model in named.values())
     forms = [WordForms(vocabulary_of(model).texts) for model in named.values()]

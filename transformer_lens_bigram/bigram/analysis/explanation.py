@@ -52,7 +52,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _LENGTH, _FEWEST_CONTEXTS, _OTHER_TEXTS, _HEADS, _RESAMPLES = 12, 8, 24, 3, 2000
-_UNLIKELY = 0.01
+UNLIKELY, _FEWEST_TO_RESAMPLE = 0.01, 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -166,7 +166,7 @@ def explain_bigram(
     for table in ranked.values():
         singles = range(min(verify, len(table)))
         table["cut"] = pd.Series([trial.cut(table[at : at + 1]) for at in singles], dtype=float)
-    if rows[0]["probability"] < _UNLIKELY:
+    if rows[0]["probability"] < UNLIKELY:
         notes.append("The model hardly expects this follower, so there is little to explain.")
     bigram = [vocabulary.texts[first], spelt(vocabulary.texts, second)]
     origin = "its own samples" if counts is None else "the corpus"
@@ -297,7 +297,11 @@ class _Trial:
         before, pairs = self._untouched, self._other_pairs(parts)
         after = self._probabilities(parts) if len(parts) else before
         drawn = Resamples(len(before), _RESAMPLES, self.seed).sums(np.stack([before, after], 1))
-        low, high = interval(1 - drawn[:, 1] / drawn[:, 0])
+        low, high = (
+            interval(1 - drawn[:, 1] / drawn[:, 0])
+            if len(before) >= _FEWEST_TO_RESAMPLE
+            else (np.nan, np.nan)
+        )
         return {
             "ablated": name,
             "count": len(parts),

@@ -112,8 +112,8 @@ def evaluate_context_words(
             "Compare context_scores() with what you know of its data."
         )
     named = named_patterns(patterns, controls=[IN_CONTEXT, "embedding", "chance", "corpus"])
-    # The real model has no switched-off heads. "in-context" is how it is read here.
-    named = {name: own for name, own in named.items() if not isinstance(own, Reference)}
+    references = [name for name, own in named.items() if isinstance(own, Reference)]
+    named = {name: own for name, own in named.items() if name not in references}
     sizes = checked_sizes(top_n)
     require_seed(seed)
     limits = {"n_pairs": n_pairs, "min_sentences": min_sentences, "min_candidates": min_candidates}
@@ -123,6 +123,10 @@ def evaluate_context_words(
     words, selected = np.sort(queries.token_ids), select_pairs(counts, queries.lexicon, n_pairs)
     fits = Fits(model, counts, named, np.union1d(selected[:, 0], words))
     notes, unseen = fits.notes, fits.unseen[selected[:, 0]]
+    notes += [
+        f"{name} is left out: it has no gradient to take. in-context reads the real model."
+        for name in references
+    ]
     if not unseen.all():
         notes.append(
             f"{np.sum(~unseen)} bigrams are left out: a pattern was fitted on their first token."

@@ -12,8 +12,6 @@ from torch import Tensor
 from transformer_lens_bigram.corpus.counts import BigramCounts
 from transformer_lens_bigram.corpus.passages import Passage
 
-_TOO_LONG_FOR_CHANCE = 32  # pairs
-
 
 def pairs_in(
     passages: Sequence[Passage], ordinary: Bool[np.ndarray, " vocabulary"]
@@ -21,22 +19,6 @@ def pairs_in(
     pairs = [pair for passage in passages for pair in pairwise(passage.ids)]
     found = np.array(pairs, np.int64).reshape(-1, 2).T
     return found[:, ordinary[found].all(0)]
-
-
-def seen_passages(
-    counts: BigramCounts, passages: Sequence[Passage], ordinary: Bool[np.ndarray, " vocabulary"]
-) -> list[Passage]:
-    """Those that the corpus must contain, since it has every one of their pairs."""
-    matrix, size = counts.matrix.sorted_indices(), len(counts.texts)
-
-    def is_covered(passage: Passage) -> bool:
-        pairs = pairs_in([passage], ordinary)
-        return bool(pairs.size and pairs.max() < size and matrix[tuple(pairs)].min() > 0)
-
-    covered = list(filter(is_covered, passages))
-    if len(covered) == sum(bool(pairs_in([passage], ordinary).size) for passage in passages):
-        return covered
-    return [passage for passage in covered if len(passage.ids) > _TOO_LONG_FOR_CHANCE]
 
 
 class CountModels:

@@ -55,11 +55,11 @@ class Fits:
             ~counts.forms.variants_of(seen) if seen else np.ones(len(counts.texts), bool)
         )
 
-    def labelled(self, summary: pd.DataFrame) -> pd.DataFrame:
+    def labelled(self, summary: pd.DataFrame, column: str = "pattern") -> pd.DataFrame:
         """If any pattern was fitted, say to what beside each pattern's name."""
         if self._fitted_to:
-            labels = summary["pattern"].map(self._fitted_to).fillna("nothing")
-            summary.insert(summary.columns.get_loc("pattern") + 1, "fitted_to", labels)
+            labels = summary[column].map(self._fitted_to).fillna("nothing")
+            summary.insert(summary.columns.get_loc(column) + 1, "fitted_to", labels)
         return summary
 
     def held_out(self, queries: Queries) -> Queries:

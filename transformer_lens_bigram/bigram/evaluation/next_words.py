@@ -172,7 +172,11 @@ def evaluate_next_words(
 def _passed_over(counts: BigramCounts, frequent: Queries, kept: Queries) -> dict[str, list[str]]:
     """The words that are frequent enough to be queries, by why they are not."""
     as_frequent = np.flatnonzero(counts.unigrams > frequent.frequencies.min()).tolist()
-    no_lemma = [i for i in as_frequent if counts.forms.is_word(i) and not frequent.word_mask[i]]
+    no_lemma = [
+        i
+        for i in as_frequent
+        if counts.forms.is_word(i) and not counts.forms.is_word(i, frequent.lexicon)
+    ]
     fitted = np.setdiff1d(frequent.token_ids, kept.token_ids)
     return {
         "lexicon": [counts.texts[i] for i in no_lemma],

@@ -13,13 +13,19 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from transformer_lens_bigram.bigram.evaluation.count_models import CountModels, seen_passages
+from transformer_lens_bigram.bigram.evaluation.count_models import CountModels
 from transformer_lens_bigram.bigram.evaluation.held_out import Fits
 from transformer_lens_bigram.bigram.evaluation.result import Patterns, named_patterns
 from transformer_lens_bigram.bigram.next_words import next_log_probs
 from transformer_lens_bigram.bootstrap import Resamples, interval
 from transformer_lens_bigram.corpus.counts import BigramCounts
-from transformer_lens_bigram.corpus.passages import Passage, Texts, counted, sampled_passages
+from transformer_lens_bigram.corpus.passages import (
+    Passage,
+    Texts,
+    also_in,
+    counted,
+    sampled_passages,
+)
 from transformer_lens_bigram.corpus.selection import require_counts
 from transformer_lens_bigram.errors import InputError, require_count, require_seed
 from transformer_lens_bigram.heads.patterns import DEFAULT
@@ -56,7 +62,7 @@ class TextEvaluation(Result):
             often its best token is the model's (`agreement`), and the `correlation` of its
             surprisals with the model's. Each has a 95% interval over the passages.
         per_token: Each predictor's `surprisal`, `kl` and whether it `agrees`, for each `token`
-            after its `first`, by `line` and `position` from 1.
+            after its `first`, by `line` and `position` from 1. Empty lines are not counted.
     """
 
     summary: pd.DataFrame
@@ -113,17 +119,25 @@ def evaluate_text(
         require_counts(counts)
         counts.require_model(model)
     whole, length = counted(model, texts), model.cfg.n_ctx + 1 - len(vocabulary.special.opening)
-    passages = sampled_passages(whole, min(_LONGEST, length), n_tokens, seed)
+    passages = sampled_passages(whole, length := min(_LONGEST, length), n_tokens, seed)
     table = _pairs(passages, vocabulary.texts)
     scored = vocabulary.countable[table[["first_id", "token_id"]].to_numpy(np.int64)].all(1)
     if not scored.any():
         raise InputError("These texts have no two ordinary tokens in a row. Give running text.")
 
-    predictors, notes = _count_predictors(
-        counts or whole, passages, vocabulary.countable, len(table)
+    seen, notes = _seen_by(counts or whole, whole, passages, length)
+    models, predictors = (
+        CountModels(counts or whole, seen, vocabulary.countable),
+        dict[str, Predictor](),
     )
+    if models.pairs >= (1 if counts else len(table)):
+        predictors |= dict(zip(COUNTED, (models.unigram, models.bigram), strict=True))
+    else:
+        notes = [
+            "There is too little other text for a unigram and a bigram. Give a corpus's counts."
+        ]
     notes += unknown_notes(whole.unknown_share, "the texts' tokens")
-    notes += Fits(model, whole, named, table["first_id"].unique()).notes
+    notes += (fits := Fits(model, whole, named, table["first_id"].unique())).notes
     for name, pattern in named.items():
         predictors[name] = partial(next_log_probs, model, pattern=pattern, batch_size=batch_size)
     for note in notes:
@@ -140,7 +154,7 @@ def evaluate_text(
         "settings": settings,
     }
     provenance |= {"texts": whole.sources, "corpus": {"sources": (counts or whole).sources}}
-    summary = pd.DataFrame(_summary(per_token, seed))
+    summary = fits.labelled(pd.DataFrame(_summary(per_token, seed)), "predictor")
     return TextEvaluation(summary, per_token.drop(columns="passage"), tuple(notes), provenance)
 
 
@@ -154,18 +168,21 @@ def _pairs(passages: list[Passage], texts: list[str]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=names)
 
 
-def _count_predictors(
-    counts: BigramCounts, passages: list[Passage], ordinary: np.ndarray, tokens: int
-) -> tuple[dict[str, Predictor], list[str]]:
-    """The counts must not have seen the passages that they are scored on."""
-    seen = seen_passages(counts, passages, ordinary)
-    models = CountModels(counts, seen, ordinary)
-    if models.pairs < tokens:
-        return {}, [
-            "There is too little other text for a unigram and a bigram. Give a corpus's counts."
+def _seen_by(
+    counts: BigramCounts, texts: BigramCounts, passages: list[Passage], length: int
+) -> tuple[list[Passage], list[str]]:
+    """The passages that the counts hold, and so must leave out, with a note."""
+    contents = [{source.get("content") for source in own.sources} for own in (texts, counts)]
+    if counts is texts or (None not in contents[0] and contents[0] <= contents[1]):
+        seen = passages
+    elif counts.token_files:
+        seen = also_in(counts, passages, length)
+    else:
+        return [], [
+            "The counts did not keep their tokens, so make sure that they hold none of these texts."
         ]
-    notes = [f"The unigram and the bigram leave out {len(seen):,} scored passages of their corpus."]
-    return dict(zip(COUNTED, (models.unigram, models.bigram), strict=True)), notes if seen else []
+    note = f"The unigram and the bigram leave out {len(seen):,} scored passages of their corpus."
+    return seen, [note] if seen else []
 
 
 def _scores(

@@ -60,7 +60,7 @@ def _compare(args: argparse.Namespace) -> None:
 def _with_each_other(
     args: argparse.Namespace, names: list[str], patterns: list[Any], settings: Any
 ) -> None:
-    from transformer_lens_bigram.model.tokens.vocabulary import as_in_running_text
+    from transformer_lens_bigram.model.tokens.scripts import as_in_running_text
     from transformer_lens_bigram.report.tables import render_first
 
     models = {name: options.load_model(args, name) for name in names}

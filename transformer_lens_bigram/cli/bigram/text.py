@@ -44,6 +44,6 @@ def _text(args: argparse.Namespace) -> None:
         texts = corpus_options.counts(model, args, keep_tokens=True)
         if args.counts:
             args.corpus = args.counts
-            settings["counts"] = corpus_options.counts(model, args, keep_tokens=False)
+            settings["counts"] = corpus_options.counts(model, args, keep_tokens=True)
         result = tlb.evaluate_text(model, texts, progress=True, **settings)
         show(result, result.per_token if args.by_token else result.summary)

@@ -14,7 +14,7 @@ import pandas as pd
 
 from transformer_lens_bigram.corpus.reading.text import DATA_SET, TextReader
 from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.model.tokens.vocabulary import UNSPACED
+from transformer_lens_bigram.model.tokens.scripts import UNSPACED
 from transformer_lens_bigram.model.tokens.words import CLOSERS
 from transformer_lens_bigram.quoting import quote
 from transformer_lens_bigram.storage.atomic import PathLike, listed

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from transformer_lens_bigram.errors import InputError
-from transformer_lens_bigram.model.tokens.vocabulary import UNSPACED
+from transformer_lens_bigram.model.tokens.scripts import UNSPACED
 from transformer_lens_bigram.model.tokens.words import CLOSERS
 from transformer_lens_bigram.storage.lines import LONGEST_LINE, too_long
 

@@ -8,7 +8,7 @@ those that change nothing. Between batches, the model is as the user left it.
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -22,6 +22,7 @@ from transformer_lens_bigram.model import anatomy
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.borrowing import dropout_off, replaced
 from transformer_lens_bigram.model.hooking import undisturbed
+from transformer_lens_bigram.model.identity import kept_while_unchanged
 from transformer_lens_bigram.model.taps import Tap, tapped
 
 logger = logging.getLogger(__name__)
@@ -43,9 +44,15 @@ class Shortcut(ABC):
     """A cheaper way to get what `read` gives."""
 
     name: str
+    learnt: Any = None  # from the trial's plain pass. It must not refer to the model.
 
     @abstractmethod
     def __call__(self, read: Read, batch: Any) -> Tensor: ...
+
+    @property
+    def key(self) -> Hashable:
+        """The same for two shortcuts on one model only if one trial speaks for both."""
+        return self.name
 
     def watching(self) -> AbstractContextManager[None]:
         """The block in which the trial's plain pass runs."""
@@ -57,7 +64,10 @@ class Shortcut(ABC):
 
 
 class Engine:
-    """Call it on a batch. `trial` is given a way to read, and uses that on a few tokens."""
+    """Call it on a batch. `trial` is given a way to read, and uses that on a few tokens.
+
+    If the `job` has a name, its trial is not repeated until the model's weights change.
+    """
 
     def __init__(
         self,
@@ -65,10 +75,18 @@ class Engine:
         read: Read,
         shortcuts: Sequence[Shortcut],
         trial: Callable[[Read], Tensor],
+        job: Hashable = None,
     ) -> None:
         self._model, self._read = model, read
         self._no_dropout = dropout_off(model)
-        self.shortcuts = self._proven(shortcuts, trial) if shortcuts else []
+        self.shortcuts: list[Shortcut] = []
+        if shortcuts:
+            prove, key = partial(self._proven, shortcuts, trial), (job, *(s.key for s in shortcuts))
+            proven = prove() if job is None else kept_while_unchanged(model, key, prove)
+            self.shortcuts = [shortcut for shortcut in shortcuts if shortcut.key in proven]
+            for shortcut in self.shortcuts:
+                shortcut.learnt = proven[shortcut.key]
+            logger.info("Shortcuts in use: %s", ", ".join(s.name for s in self.shortcuts) or "none")
 
     def __call__(self, batch: Batch) -> Tensor:
         with replaced(self._no_dropout):
@@ -90,8 +108,8 @@ class Engine:
 
     def _proven(
         self, candidates: Sequence[Shortcut], trial: Callable[[Read], Tensor]
-    ) -> list[Shortcut]:
-        """As many of the candidates as leave the trial's result as it was."""
+    ) -> dict[Hashable, Any]:
+        """As many of the candidates as leave the trial's result as it was, and what they learnt."""
 
         def pass_together(shortcuts: list[Shortcut]) -> bool:
             try:
@@ -112,5 +130,4 @@ class Engine:
                 for candidate in candidates:
                     if pass_together([*kept, candidate]):
                         kept.append(candidate)
-        logger.info("Shortcuts in use: %s", ", ".join(one.name for one in kept) or "none")
-        return kept
+        return {shortcut.key: shortcut.learnt for shortcut in kept}

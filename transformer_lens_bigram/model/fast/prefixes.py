@@ -111,7 +111,7 @@ def empty_prefix(model: Model, tokens: int, room: int = 0) -> Prefixes:
         if not is_hooked(model):  # the user's hooks must see every position
             shortcuts.append(_KeyValueCache(model, room and max(room, _TRIAL_LENGTH)))
         shortcuts += quicker_arithmetic(model, tokens)
-    return Prefixes(Engine(model, last_logits, shortcuts, trial), nothing, [])
+    return Prefixes(Engine(model, last_logits, shortcuts, trial, "prefixes"), nothing, [])
 
 
 def _roomy_cache(room: int) -> Any:

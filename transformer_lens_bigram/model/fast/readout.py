@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
+from typing import Any
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -14,6 +15,7 @@ from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.devices import text_tokens
 from transformer_lens_bigram.model.fast.engine import Batch, Engine, Read, Shortcut
 from transformer_lens_bigram.model.fast.ranking import log_probabilities, score_dtype
+from transformer_lens_bigram.model.fast.sharing import LONGEST_TEXT, WIDEST_ROW, forest_of
 from transformer_lens_bigram.model.fast.shortcuts import FEWEST_TO_GAIN, quicker_arithmetic
 from transformer_lens_bigram.model.fast.slicing import runs_of
 from transformer_lens_bigram.model.hooking import is_hooked
@@ -22,6 +24,8 @@ from transformer_lens_bigram.model.soundness import require_causal
 from transformer_lens_bigram.model.taps import Stage, Tap
 from transformer_lens_bigram.model.tokens.vocabulary import vocabulary_of
 
+_FEWEST_TO_SHARE, _WORTH_SHARING = 2000, 0.9
+
 
 @dataclass(frozen=True, kw_only=True)
 class TextBatch(Batch):
@@ -29,6 +33,7 @@ class TextBatch(Batch):
 
     lengths: Sequence[int]
     places: Int[Tensor, " place"] | slice
+    options: dict[str, Any] | None = None  # for the forward pass, if not those of padded rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,6 +127,30 @@ class _Narrowing(Shortcut):
         return read(replace(batch, taps=taps, places=slice(len(wanted))))
 
 
+class _SharedBeginnings(Shortcut):
+    """Runs a batch's texts as trees, where that leaves enough out."""
+
+    name = "shared beginnings"
+
+    def __init__(self, model: Model) -> None:
+        self._dtype = anatomy.dtype_of(model)
+
+    def __call__(self, read: Read, batch: TextBatch) -> Tensor:
+        if batch.tokens.shape[1] > LONGEST_TEXT or isinstance(batch.places, slice):
+            return read(batch)
+        rows = zip(batch.tokens.tolist(), batch.lengths, strict=True)
+        forest = forest_of([ids[:length] for ids, length in rows])
+        if forest.tokens.size > _WORTH_SHARING * batch.tokens.numel():
+            return read(batch)
+        tokens, positions, sees, nodes = (
+            torch.from_numpy(a).to(batch.tokens.device) for a in forest
+        )
+        mask = torch.where(sees[:, None], 0, torch.finfo(self._dtype).min).to(self._dtype)
+        options = {"attention_mask": mask, "position_ids": positions, "use_cache": False}
+        places, each = nodes.flatten()[batch.places].unique(return_inverse=True)
+        return read(replace(batch, tokens=tokens, places=places, options=options))[each]
+
+
 def text_engine(model: Model, tokens: int, *, tapped: bool = False) -> Engine:
     """Gives a TextBatch's logits, [place, vocabulary], in a job of so many tokens.
 
@@ -132,21 +161,31 @@ def text_engine(model: Model, tokens: int, *, tapped: bool = False) -> Engine:
     size, device = vocabulary_of(model).size, anatomy.device_of(model)
 
     def logits_of(batch: TextBatch) -> Float[Tensor, "place vocabulary"]:
-        options = anatomy.padding_options(model, batch.tokens, batch.lengths)
+        options = batch.options or anatomy.padding_options(model, batch.tokens, batch.lengths)
         return model(batch.tokens, **options).flatten(0, 1)[batch.places][:, :size]
 
     def trial(read: Read) -> Tensor:
-        width = min(8, model.cfg.n_ctx - 2)
+        width = LONGEST_TEXT if may_share else min(8, model.cfg.n_ctx - 2)
         numbers = torch.arange(3 * width).view(3, width)
-        ids, places = ((5 + 7 * numbers) % size).to(device), flat_places(numbers % 4 == 1, device)
-        return read(TextBatch(tokens=ids, lengths=[width, width, width - 1], places=places))
+        ids, places = (5 + 7 * numbers) % size, flat_places(numbers % 4 == 1, device)
+        if may_share:  # the longest texts in the widest row, which shows up any local attention
+            common = width - (WIDEST_ROW - width + 1) // 2
+            ids[1:, :common] = ids[0, :common]
+        return read(
+            TextBatch(tokens=ids.to(device), lengths=[width, width, width - 1], places=places)
+        )
 
-    shortcuts: list[Shortcut] = []
+    is_free = not (tapped or is_hooked(model))
+    takes_masks = anatomy.is_causal(model) and anatomy.hf_config(model) is not None
+    may_share = (
+        is_free and takes_masks and tokens >= _FEWEST_TO_SHARE and model.cfg.n_ctx >= WIDEST_ROW
+    )
+    shortcuts: list[Shortcut] = [_SharedBeginnings(model)] if may_share else []
     if tokens >= FEWEST_TO_GAIN:
-        if not (tapped or is_hooked(model)):
+        if is_free:
             shortcuts += map(_Narrowing, _last_points(model))
         shortcuts += quicker_arithmetic(model, tokens)
-    return Engine(model, logits_of, shortcuts, trial)
+    return Engine(model, logits_of, shortcuts, trial, "running text")
 
 
 def _last_points(model: Model) -> list[str]:

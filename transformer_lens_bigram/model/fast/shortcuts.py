@@ -1,6 +1,6 @@
 """Ways to make a model's own forward pass cheaper, none of which knows an architecture."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -26,14 +26,18 @@ class Replay(Shortcut):
 
     def __init__(self, name: str, modules: Sequence[nn.Module]) -> None:
         self.name, self._modules = name, modules
-        self._first_rows: dict[nn.Module, Any] = {}
+        self.learnt = {}  # each module's first row of output, by its id
+
+    @property
+    def key(self) -> Hashable:
+        return self.name, *map(id, self._modules)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         def record(module: nn.Module, inputs: Any, output: Any) -> None:
             # Detached, since a fit's trial pass builds a graph, which is then used up.
             rows = tree_map_only(Tensor, lambda t: t[:1].detach().clone(), output)
-            self._first_rows[module] = rows
+            self.learnt[id(module)] = rows
 
         with ExitStack() as stack:
             for module in self._modules:
@@ -48,7 +52,8 @@ class Replay(Shortcut):
         def stand_in(rows: Any) -> Callable[..., Any]:
             return lambda *args, **kwargs: tree_map_only(Tensor, repeated, rows)
 
-        with replaced((m, "forward", stand_in(rows)) for m, rows in self._first_rows.items()):
+        ran = (module for module in self._modules if id(module) in self.learnt)
+        with replaced((m, "forward", stand_in(self.learnt[id(m)])) for m in ran):
             return read(batch)
 
 
@@ -96,12 +101,12 @@ class FusedGelu(Shortcut):
     name = "fused GELU"
 
     def __init__(self, model: Model, memory: MemoryPool) -> None:
-        sample = torch.linspace(-5, 5, 101, device=anatomy.device_of(model))
+        sample = torch.linspace(-5, 5, 101)
         self.changes = [
             (module, name, partial(tanh_gelu, memory=memory))
             for module in anatomy.all_modules(model)
-            for name, function in (module._modules | vars(module)).items()
-            if name in ("act", "act_fn", "activation_fn") and _is_tanh_gelu(function, sample)
+            for name in ("act", "act_fn", "activation_fn")
+            if _is_tanh_gelu(vars(module).get(name) or module._modules.get(name), sample)
         ]
 
     def __call__(self, read: Read, batch: Batch) -> Tensor:
@@ -125,7 +130,7 @@ class ThroughKernel(Shortcut):
 
 def quicker_arithmetic(model: Model, tokens: int) -> list[Shortcut]:
     """The shortcuts that suit any input, for a job of so many tokens."""
-    weights = sum(parameter.numel() for parameter in model.parameters())
+    weights = sum(parameter.numel() for _, _, parameter in anatomy.all_parameters(model))
     chooser = kept_while_borrowed(model, "kernels", partial(KernelChooser, weights))
     gelu = FusedGelu(model, chooser.memory)
     found: list[Shortcut] = [gelu] if gelu.changes else []

@@ -16,6 +16,7 @@ from torch import Tensor
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model.anatomy import Model, name_of
 from transformer_lens_bigram.model.tokens.cutting import Cutter, lower_cases, lowered
+from transformer_lens_bigram.model.tokens.scripts import as_in_running_text
 from transformer_lens_bigram.model.tokens.special_tokens import SpecialTokens, own_length
 from transformer_lens_bigram.quoting import quote
 
@@ -24,12 +25,6 @@ Tokens = Token | Iterable[Token] | Tensor
 Pieces = tuple[int, ...]  # the tokens of one word
 Word = Token | Pieces
 Words = Word | Iterable[Word] | Tensor
-
-# Thai, Lao, Myanmar, Khmer, kana and Chinese characters: no spaces between their words.
-UNSPACED = re.compile(
-    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff"
-    "\uff66-\uff9f\U00020000-\U0003ffff]"
-)
 
 # Byte-level vocabularies write a visible Latin-1 byte as itself, and the rest from U+0100 on.
 _VISIBLE_BYTES = [byte for byte in range(256) if chr(byte).isprintable() and byte != 0x20]
@@ -120,7 +115,10 @@ class Vocabulary:
 
     def ids_of(self, tokens: Tokens) -> Int[Tensor, " token"]:
         """The ids of one token or a flat sequence of them, on the CPU."""
-        return torch.tensor([self.id_of(item) for item in _listed(tokens)], dtype=torch.long)
+        items = list(_listed(tokens))
+        if not (set(map(type, items)) == {int} and min(items) >= 0 and max(items) < self.size):
+            items = list(map(self.id_of, items))
+        return torch.from_numpy(np.array(items, np.int64))
 
     def pieces_of(self, words: Words) -> list[Pieces]:
         """The tokens of each word, which is a token, a text of several, or a tuple of ids."""
@@ -188,11 +186,6 @@ def first_tokens(words: Iterable[Pieces]) -> Int[Tensor, " word"]:
 def spelt(texts: Sequence[str], pieces: Iterable[int]) -> str:
     """The text of some tokens of the vocabulary `texts`."""
     return text_of(texts[token_id] for token_id in pieces)
-
-
-def as_in_running_text(word: str) -> str:
-    """` New` for `New`, but `世界` as it is."""
-    return " " + word if word[:1].isalnum() and not UNSPACED.match(word) else word
 
 
 def text_of(pieces: Iterable[str]) -> str:

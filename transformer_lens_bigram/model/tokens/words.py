@@ -9,7 +9,7 @@ from itertools import accumulate
 import numpy as np
 from jaxtyping import Bool
 
-from transformer_lens_bigram.model.tokens.vocabulary import UNSPACED
+from transformer_lens_bigram.model.tokens.scripts import UNSPACED
 
 CLOSERS = "\"'”’)\\]」』）"
 _ABBREVIATION = re.compile(r" ?(Mr|Mrs|Ms|Dr|St|Mt|Prof|vs|[A-Z])")

@@ -21,7 +21,8 @@ from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model.anatomy import Model, name_of
 from transformer_lens_bigram.model.borrowing import borrows_model
 from transformer_lens_bigram.model.hooking import hook_names
-from transformer_lens_bigram.model.tokens.vocabulary import UNSPACED, Vocabulary
+from transformer_lens_bigram.model.tokens.scripts import UNSPACED
+from transformer_lens_bigram.model.tokens.vocabulary import Vocabulary
 from transformer_lens_bigram.model.tokens.words import WordForms
 from transformer_lens_bigram.probing.behaviour.token_scores import Text, TokenScorer
 from transformer_lens_bigram.result import Result

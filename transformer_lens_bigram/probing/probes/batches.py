@@ -3,7 +3,9 @@
 import heapq
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -23,6 +25,24 @@ class PackedSentences:
     states: Float[Tensor, "layer row place d_model"]
     places: list[tuple[int, slice]]
     targets: list[Tensor]
+
+    def as_pairs(self) -> "PackedPairs":
+        """For targets that are tree distances."""
+        rows, width = self.states.shape[1:3]
+        distances, weights = both = np.zeros((2, rows, width, width), np.float32)
+        for (row, words), own in zip(self.places, self.targets, strict=True):
+            distances[row, words, words] = own.numpy()
+            weights[row, words, words] = 1 / (own.numel() * len(self.targets))
+        return PackedPairs(self.states, *torch.from_numpy(both).to(self.states.device))
+
+
+@dataclass(frozen=True)
+class PackedPairs:
+    """Each two words' distance and weight in the loss, which is 0 across sentences."""
+
+    states: Float[Tensor, "layer row place d_model"]
+    distances: Float[Tensor, "row place place"]
+    weights: Float[Tensor, "row place place"]
 
 
 def packed(lengths: Sequence[int]) -> tuple[list[tuple[int, int]], int, int]:
@@ -46,13 +66,16 @@ class Examples:
         if not self._kept:
             raise InputError(f"There is no {name} sentence that this model can read.")
         self.states, self.device, self._memory = states, device, MemoryPool(device)
-        self._near = states.near(device)
         given = (torch.as_tensor(kind.targets(states.sentences[i])) for i in self._kept)
         # The points are in float32, and not every device has NumPy's float64.
-        self._targets = [own.float() if own.is_floating_point() else own for own in given]
+        self.targets = [own.float() if own.is_floating_point() else own for own in given]
+
+    @cached_property
+    def _near(self) -> WordStates:
+        return self.states.near(self.device)
 
     def __len__(self) -> int:
-        return len(self._targets)
+        return len(self.targets)
 
     def batches(self, order: Sequence[int], size: int, layers: slice) -> Iterator[PackedSentences]:
         for first in range(0, len(order), size):
@@ -70,4 +93,4 @@ class Examples:
         for row, end in enumerate(filled):
             if end < width:
                 states[:, row, end:] = 0
-        return PackedSentences(states, places, [self._targets[member] for member in members])
+        return PackedSentences(states, places, [self.targets[member] for member in members])

@@ -5,7 +5,8 @@ gradients are written out, so that memory is reused and the mixing's can be left
 decides the loss of the points.
 """
 
-import numpy as np
+from collections.abc import Iterable
+
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -15,7 +16,7 @@ from transformer_lens_bigram.model.fast.memory import MemoryPool
 from transformer_lens_bigram.probing.kinds.by_word import Rows, WordKind
 from transformer_lens_bigram.probing.kinds.kind import Parameters, ProbeKind
 from transformer_lens_bigram.probing.kinds.structural import DistanceProbe, squared_distances
-from transformer_lens_bigram.probing.probes.batches import PackedSentences
+from transformer_lens_bigram.probing.probes.batches import PackedPairs, PackedSentences
 
 Points = Float[Tensor, "probe row place rank"]
 
@@ -30,13 +31,18 @@ def mixed(
     return out.view(len(mixing), -1, states.shape[-1])
 
 
+def has_the_papers_loss(kind: ProbeKind, parameters: Iterable[str]) -> bool:
+    own = type(kind).loss, type(kind).targets, list(parameters)
+    return own == (DistanceProbe.loss, DistanceProbe.targets, ["projection"])
+
+
 class Objective:
     """One forward pass. `parameters` are the stacked probes' weights, with the "projection"."""
 
     def __init__(
         self,
         kind: ProbeKind,
-        batch: PackedSentences,
+        batch: PackedSentences | PackedPairs,
         parameters: Parameters,
         mixing: Float[Tensor, "probe layer"],
         memory: MemoryPool,
@@ -47,14 +53,12 @@ class Objective:
         points = torch.bmm(self._inputs, self._projections, out=out)
         points = points.unflatten(1, batch.states.shape[1:3])
         others = {name: value for name, value in parameters.items() if name != "projection"}
-        own = type(kind)
-        is_papers = (own.loss, own.targets, others) == (
-            DistanceProbe.loss,
-            DistanceProbe.targets,
-            {},
-        )
+        if isinstance(batch, PackedSentences) and has_the_papers_loss(kind, parameters):
+            batch = batch.as_pairs()
         self._loss = (
-            _ByHand(batch, points) if is_papers else _ByAutograd(kind, batch, points, others)
+            _ByHand(batch, points)
+            if isinstance(batch, PackedPairs)
+            else _ByAutograd(kind, batch, points, others)
         )
 
     def losses(self) -> Float[Tensor, " probe"]:
@@ -112,16 +116,11 @@ class _ByAutograd:
 
 
 class _ByHand:
-    """`DistanceProbe.loss` on whole rows at once. Pairs across sentences have a weight of 0."""
+    """`DistanceProbe.loss` on whole rows at once."""
 
-    def __init__(self, batch: PackedSentences, points: Points) -> None:
-        rows, width = points.shape[1:3]
-        targets, weights = np.zeros((2, rows, width, width), np.float32)
-        for (row, words), own in zip(batch.places, batch.targets, strict=True):
-            targets[row, words, words] = own.numpy()
-            weights[row, words, words] = 1 / (own.numel() * len(batch.targets))
-        self._points, self._weights = points, torch.from_numpy(weights).to(points.device)
-        self._errors = squared_distances(points).sub_(torch.from_numpy(targets).to(points.device))
+    def __init__(self, batch: PackedPairs, points: Points) -> None:
+        self._points, self._weights = points, batch.weights
+        self._errors = squared_distances(points).sub_(batch.distances)
 
     def values(self) -> Float[Tensor, " probe"]:
         return self._errors.abs().flatten(1) @ self._weights.flatten()

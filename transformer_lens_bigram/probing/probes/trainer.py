@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -14,16 +15,20 @@ from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model.fast.memory import MemoryPool
 from transformer_lens_bigram.probing.kinds.kind import Parameters, ProbeKind
 from transformer_lens_bigram.probing.probes.batches import Examples, PackedSentences
-from transformer_lens_bigram.probing.probes.objective import Objective
+from transformer_lens_bigram.probing.probes.graphs import Graphed
+from transformer_lens_bigram.probing.probes.objective import Objective, has_the_papers_loss
 from transformer_lens_bigram.probing.probes.probe import Probe
 from transformer_lens_bigram.probing.probes.recipe import Recipe
+from transformer_lens_bigram.probing.probes.resident import resident_copy
 from transformer_lens_bigram.probing.probes.scales import (
     dimension_gains,
     layer_scales,
     sample_words,
 )
 
+_Batch = PackedSentences | Tensor  # or on an accelerator, its words
 _OWN = "own."
+_DEV_BATCH = 32
 _LEAST_GAIN = 1e-4
 _PLATEAU_FACTOR = 0.1
 _ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
@@ -64,6 +69,7 @@ class Trainer:
             self._scales = layer_scales(sample)
             self._gains = dimension_gains(sample, self._reads * self._scales)
         self.load(self._first_state())
+        self._takes_pairs = has_the_papers_loss(kind, self._learned)
 
     def _first_weights(self, layer: int) -> Parameters:
         width, random = self._train.states.width, np.random.default_rng([self.seed, 0, layer])
@@ -109,6 +115,7 @@ class Trainer:
         self.state = {
             name: tensor.to(self._train.device, copy=True) for name, tensor in state.items()
         }
+        self._graphed: Graphed | None = None
 
     @property
     def epoch(self) -> int:
@@ -124,11 +131,22 @@ class Trainer:
         order = np.random.default_rng([self.seed, 1, self.epoch]).permutation(len(self._train))
         steps = recipe.steps(len(order))
         self._rates = state["live.rate"].tolist()
-        batches = self._train.batches(order.tolist(), recipe.batch_size, self._reading)
+        batches = self._batches(self._train, order.tolist(), recipe.batch_size)
         for step, batch in enumerate(batches, start=self.epoch * steps):
             self._step(batch, step, recipe.decay(step / (steps * self.epochs)))
             yield len(self._rates)
         self._review(self._dev_losses())
+
+    def _batches(self, examples: Examples, order: list[int], size: int) -> Iterator[_Batch]:
+        if self._takes_pairs and (resident := resident_copy(examples)):
+            return resident.word_lists(order, size)
+        return examples.batches(order, size, self._reading)
+
+    def _objective(self, examples: Examples, batch: _Batch, mixing: Tensor) -> Objective:
+        own: Any = batch
+        if isinstance(batch, Tensor) and (resident := resident_copy(examples)):
+            own = resident.batch(batch, self._reading)
+        return Objective(self._kind, own, self._parameters(), mixing, self._memory)
 
     def _mixing(self, mix: Float[Tensor, "probe layer_and_gamma"]) -> Float[Tensor, "probe layer"]:
         reads = self._reads[self.state["live.probe"]]
@@ -141,34 +159,48 @@ class Trainer:
             live["projection"] = live["projection"] * self._gains[self.state["live.probe"]]
         return live
 
-    def _step(self, batch: PackedSentences, step: int, decay: float) -> None:
-        recipe, mix = self._recipe, self.state["live.mix"].detach().requires_grad_()
+    def _gradients(self, batch: _Batch, mixes: bool) -> Parameters:
+        mix = self.state["live.mix"].detach().requires_grad_()
         with torch.enable_grad():
             mixing = self._mixing(mix)
-        objective = Objective(self._kind, batch, self._parameters(), mixing.detach(), self._memory)
-        mixes = self._kind.cumulative and step % recipe.mixing_every == 0
-        gradients = objective.gradients(of_mixing=mixes)
+        found = self._objective(self._train, batch, mixing.detach()).gradients(of_mixing=mixes)
+        gradients = {name: found[name.removeprefix(_OWN)].contiguous() for name in self._learned}
         if mixes:
-            (gradient,) = torch.autograd.grad(mixing, mix, gradients["mixing"])
-            self._adam("mix", gradient, step // recipe.mixing_every, decay * recipe.mixing_rate)
+            (gradients["mix"],) = torch.autograd.grad(mixing, mix, found["mixing"])
+        return gradients
+
+    def _step(self, batch: _Batch, step: int, decay: float) -> None:
+        recipe = self._recipe
+        mixes = self._kind.cumulative and step % recipe.mixing_every == 0
+        if isinstance(batch, Tensor):
+            self._graphed = self._graphed or Graphed(self._gradients)
+            gradients = self._graphed(batch, mixes)
+        else:
+            gradients = self._gradients(batch, mixes)
+        if mixes:
+            self._adam(
+                "mix", gradients["mix"], step // recipe.mixing_every, decay * recipe.mixing_rate
+            )
         # Adam ignores the scale of each weight's gradient, so the gains need not enter it.
         for name in self._learned:
-            gradient = gradients[name.removeprefix(_OWN)].contiguous()
-            self._adam(name, gradient, step, decay * recipe.rate)
+            self._adam(name, gradients[name], step, decay * recipe.rate)
 
     def _adam(self, name: str, gradient: Tensor, step: int, rate: float) -> None:
+        """One call serves all neighbouring probes that have the same rate."""
         value, mean, square = (self.state[f"live.{name}{part}"] for part in ("", ".1", ".2"))
-        for probe, share in enumerate(self._rates):
-            tensors: Any = [[tensor[probe]] for tensor in (value, gradient, mean, square)]
+        stop = 0
+        for share, alike in groupby(self._rates):
+            probes = slice(stop, stop := stop + len(list(alike)))
+            tensors: Any = [[tensor[probes]] for tensor in (value, gradient, mean, square)]
             tensors += [[], [value.new_full((), step)]]  # the steps so far: Adam adds this one
             adam(*tensors, **_ADAM, lr=rate * share)
 
     def _dev_losses(self) -> Float[Tensor, " probe"]:
-        parameters, mixing = self._parameters(), self._mixing(self.state["live.mix"])
+        mixing, count = self._mixing(self.state["live.mix"]), len(self._dev)
         total = mixing.new_zeros(len(mixing))
-        for batch in self._dev.batches(range(len(self._dev)), 32, self._reading):
-            losses = Objective(self._kind, batch, parameters, mixing, self._memory).losses()
-            total += losses * (len(batch.targets) / len(self._dev))
+        for number, batch in enumerate(self._batches(self._dev, list(range(count)), _DEV_BATCH)):
+            share = min(_DEV_BATCH, count - number * _DEV_BATCH) / count
+            total += self._objective(self._dev, batch, mixing).losses() * share
         if not total.isfinite().all():
             raise InputError(
                 f"Training with the {self._recipe.name} recipe diverged. "
@@ -193,6 +225,7 @@ class Trainer:
         patience = self._recipe.patience or math.inf
         going = (state["live.stale"] < patience) & (self.epoch < self.epochs)
         if not going.all():
+            self._graphed = None
             state |= {
                 name: tensor[going] for name, tensor in state.items() if name.startswith("live.")
             }

@@ -47,7 +47,7 @@ class CacheFile:
         return states if states.checksum() == checksum and self._is_current(model, states) else None
 
     def extract(
-        self, model: Model, layers: list[int], extractor: Extractor, origin: Origin, bar: tqdm
+        self, model: Model, layers: list[int], extractor: Extractor, bar: tqdm
     ) -> Float16States:
         # Filled where the model is, and copied to the host once.
         states = Float16States.empty(layers, self.words, model.cfg.d_model, device_of(model))
@@ -55,7 +55,10 @@ class CacheFile:
         for pooled in extractor.states(self.tokens, layers):
             states.write(slice(done, done := done + pooled.shape[1]), pooled)
             bar.update(pooled.shape[1])
-        states = states.to(torch.device("cpu"))
+        return states.to(torch.device("cpu"))
+
+    def save(self, states: Float16States, origin: Origin) -> Float16States:
+        """Give the same states, mapped from the file. It does not touch the model."""
         tensors = {"values": states.values, "exponents": states.exponents}
         checksum = states.checksum()
         save_tensors(
@@ -63,7 +66,7 @@ class CacheFile:
             FORMAT,
             tensors,
             model=origin.model.record(),
-            layers=layers,
+            layers=states.layers,
             checksum=checksum,
         )
         mapped, found = _load(path)

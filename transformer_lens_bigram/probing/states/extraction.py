@@ -45,7 +45,7 @@ class Extractor:
             ranges = np.arange(len(ids))[:, None] + [0, 1]  # each token is a word
             return read(_batch_of(model, [Aligned(ids, ranges, 0)], [model.cfg.n_layers]))
 
-        self._engine = Engine(model, self._pooled, shortcuts, trial)
+        self._engine = Engine(model, self._pooled, shortcuts, trial, "word states")
 
     def states(
         self, sentences: Sequence[Aligned], layers: Sequence[int]

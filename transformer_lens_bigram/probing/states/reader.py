@@ -3,6 +3,8 @@
 import logging
 import shutil
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -166,21 +168,39 @@ class StateReader:
         model, found = self._model, dict[Path, Float16States]()
         extractor = Extractor(model, [ids for file in files for ids in file.tokens])
         total = sum(file.words for file in files)
-        with progress_bar(self._progress, total=total, desc="States", unit="word") as bar:
+        saving: dict[Path, Future[Float16States]] = {}
+
+        def finish_saving() -> None:
+            while saving:
+                path, future = saving.popitem()
+                found[path] = future.result()
+            saving_lock.close()
+
+        with (
+            progress_bar(self._progress, total=total, desc="States", unit="word") as bar,
+            ExitStack() as saving_lock,
+            ThreadPoolExecutor(1) as disk,  # one file is written while the model fills the next
+        ):
             for wait, file in product((False, True), files):
+                if wait:  # never while holding a lock that the other run may want
+                    finish_saving()
                 if file.path in found:
                     continue
-                with locked(file.path, wait=wait) as ours:
-                    if not ours:
+                with ExitStack() as lock:
+                    if not lock.enter_context(locked(file.path, wait=wait)):
                         continue
                     stored = file.stored(model)
                     wanted = sorted({*layers, *(stored.layers if stored else ())})
                     if stored and stored.layers == wanted:
                         found[file.path] = stored
                         bar.update(file.words)
-                    else:
-                        del stored  # as above
-                        found[file.path] = file.extract(model, wanted, extractor, self.origin, bar)
+                        continue
+                    del stored  # as above
+                    states = file.extract(model, wanted, extractor, bar)
+                    finish_saving()
+                    saving_lock.enter_context(lock.pop_all())
+                    saving[file.path] = disk.submit(file.save, states, self.origin)
+            finish_saving()
         return found
 
     def _require_space(self, needed: int) -> None:

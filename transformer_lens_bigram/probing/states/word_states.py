@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -109,6 +110,24 @@ class WordStates(Sequence[Tensor | None]):
         near = copy.copy(self)
         near._where = {i: p._replace(states=moved[id(p.states)]) for i, p in self._where.items()}
         return near
+
+    def gathered(self, device: torch.device) -> Float16States:
+        """On a `device`, the states of the `kept` sentences' words in order, and then zeros."""
+        places = [self._where[index] for index in self.kept]
+        starts = np.cumsum([0, *(place.words.stop - place.words.start for place in places)])
+        whole = Float16States.empty(self.layers, starts[-1] + 1, self.width, device)
+        whole.values[-1], whole.exponents[-1] = 0, 0
+        by_file: dict[int, list[int]] = {}
+        for number, place in enumerate(places):
+            by_file.setdefault(id(place.states), []).append(number)
+        for numbers in by_file.values():
+            file = places[numbers[0]].states
+            here = torch.from_numpy(np.r_[tuple(slice(*starts[n : n + 2]) for n in numbers)])
+            there = torch.from_numpy(np.r_[tuple(places[n].words for n in numbers)])
+            layers = [file.layers.index(layer) for layer in self.layers]
+            whole.values[here] = file.values.to(device)[there][:, layers]
+            whole.exponents[here] = file.exponents[there][:, layers]
+        return whole
 
     @property
     def kept(self) -> list[int]:

@@ -28,7 +28,7 @@ TEXT_MEASURES = {
     "correlation": "Correlation with its surprisals",
 }
 OVER_TRAINING = {
-    "average_precision": "Average precision at 10",
+    "average_precision": "Average precision",
     "kl": "KL divergence from the model",
     "loss": "Loss in nats",
     "uuas": "UUAS at the best layer",
@@ -151,5 +151,7 @@ def ablations(table: pd.DataFrame, bigram: Sequence[str], path: PathLike | None)
 
 def over_training(table: pd.DataFrame, model: str, path: PathLike | None) -> Figure:
     rows = table.rename(columns={"of": "line"}).assign(measure=table["measure"].map(OVER_TRAINING))
+    has_n = table["measure"] == "average_precision"
+    rows.loc[has_n, "measure"] += " at " + table.loc[has_n, "at"].astype(int).astype(str)
     controls = ("unigram", "bigram", "linear chain")
     return line_chart.draw(rows, path, x="step", title=Path(model).name, controls=controls)

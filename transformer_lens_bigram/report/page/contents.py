@@ -201,8 +201,9 @@ def sections_of(folders: list[Path]) -> Iterator[Section]:
         models = Counter(model_of(run.record) for _, run, _ in found)
         for number, (place, run, entry) in enumerate(found, start=1):
             model, source = model_of(run.record), f", {run.name}" * (len(topic.kinds) > 1)
-            titled[title := f"{model} ({place}{source})" if models[model] > 1 else model] = run
-            notes = list(map(without_folders, run.record.get("notes", ())))
+            title = f"{model} ({place}{source})" if models[model] > 1 else model
+            titled[title := title + f", run {number}" * (title in titled)] = run
+            notes = [without_folders(note, run.record) for note in run.record.get("notes", ())]
             parts = list(entry.findings), entry.blocks, facts_of(run.record), notes
             section.articles.append(Article(f"{topic.name}-{number}", title, *parts))
             section.terms |= entry.terms

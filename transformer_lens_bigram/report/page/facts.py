@@ -67,8 +67,21 @@ def facts_of(record: dict[str, Any]) -> dict[str, str]:
     return {name: visible(fact) for name, fact in facts.items()}
 
 
-def without_folders(text: str) -> str:
-    """A pattern that was given by its whole path is named by its file and that file's folder."""
-    return re.sub(
-        r"(?<![^\s:])(/|~/|[A-Za-z]:\\)(?:[^/\\]+[/\\])*(?=[^/\\]+[/\\][^/\\]+$)", "…/", text
-    )
+def short_names(record: dict[str, Any]) -> dict[str, str]:
+    """The run's patterns that were given as paths, by as few last parts as tell them apart."""
+    settings = record.get("settings", {})
+    names = [*settings.get("patterns", ()), *filter(None, [settings.get("pattern")])]
+    paths = {
+        name: re.split(r"[/\\]+", name.rstrip("/\\")) for name in names if re.search(r"[/\\]", name)
+    }
+    for count in range(1, 1 + max(map(len, paths.values()), default=0)):
+        short = {name: "…/" + "/".join(parts[-count:]) for name, parts in paths.items()}
+        if len(set(short.values())) == len(short):
+            return {n: "averaged:" * n.startswith("averaged:") + own for n, own in short.items()}
+    return {}
+
+
+def without_folders(text: str, record: dict[str, Any]) -> str:
+    for name, short in sorted(short_names(record).items(), key=lambda pair: -len(pair[0])):
+        text = text.replace(name, short)
+    return text

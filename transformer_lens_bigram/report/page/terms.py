@@ -72,12 +72,17 @@ TERMS = {
     "surprisal": "Minus the log-probability of a word in its context, in nats.",
 }
 _FITTED = {
-    "corpus": "Weights that were learnt from a corpus's counts, on other words than these.",
+    "corpus": "Weights that were learnt from a corpus's counts.",
     "own samples": "Weights that were learnt from text that the model wrote.",
 }
 
 
 def defined(*terms: str, fitted_to: Mapping[str, str] | None = None) -> dict[str, str]:
     """Any other term is the name of a pattern, which may have been fitted."""
-    other = "A pattern that this report's author chose."
-    return {t: _FITTED.get((fitted_to or {}).get(t, "")) or TERMS.get(t, other) for t in terms}
+
+    def meaning(term: str) -> str:
+        usual = TERMS.get("averaged" if term.startswith("averaged") else term)
+        fitted = _FITTED.get((fitted_to or {}).get(term, ""))
+        return fitted or usual or "A pattern that this report's author chose."
+
+    return {term: meaning(term) for term in terms}

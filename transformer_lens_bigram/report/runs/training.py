@@ -1,5 +1,6 @@
 """Bigram knowledge and syntax at each checkpoint of a model's training."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,12 +20,19 @@ from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.sources import Loadable, ModelSource, handles
 from transformer_lens_bigram.probing.sweep import sweep_probes
 from transformer_lens_bigram.progress import progress_bar
+from transformer_lens_bigram.quoting import visible
 from transformer_lens_bigram.report.figures.bigrams import over_training
 from transformer_lens_bigram.result import Result
 from transformer_lens_bigram.storage.atomic import PathLike, absolute
 from transformer_lens_bigram.treebank.sentence import WHOLE, Sentences, as_sentences
 
-_COLUMNS = ["measure", "of", "value", "low", "high", "layer"]
+logger = logging.getLogger(__name__)
+
+_STEP = re.compile(
+    r"(?:^(?=\d+$)|(?:step|checkpoint|ckpt|iter)[-_=]?)(\d+(?:_\d{3})*)([km]?)(?![a-z\d]|[._]\d)",
+    re.IGNORECASE,
+)
+_COLUMNS = ["measure", "of", "value", "low", "high", "at"]
 _Row = tuple[Any, ...]
 
 
@@ -34,7 +42,8 @@ class TrainingCurves(Result):
 
     Attributes:
         table: For each `step`, the `value` of each `measure`, with a 95% interval. `of` names the
-            pattern, predictor or control, and `layer` is the one that the dev set chose.
+            pattern, predictor or control, and `at` is the N of average precision, or the layer
+            that the dev set chose.
     """
 
     table: pd.DataFrame
@@ -102,7 +111,7 @@ def track_training(
             if splits:
                 rows += _syntax_rows(handle.open(), splits, seed, notes)
             tables.append(pd.DataFrame(rows, columns=_COLUMNS).assign(step=int(step)))
-    table = pd.concat(tables, ignore_index=True)[["step", *_COLUMNS]].astype({"layer": float})
+    table = pd.concat(tables, ignore_index=True)[["step", *_COLUMNS]].astype({"at": "Int64"})
     settings = {"pattern": pattern_name(pattern), "n_queries": n_queries, "n_tokens": n_tokens}
     provenance: dict[str, Any] = {
         "model": {"name": name},
@@ -129,8 +138,10 @@ def checkpoints_by_step(
         # A trainer often saves the tokenizer once, beside the checkpoints.
         holders = (f for f in (own, folder) if any(f.glob("tokenizer*.json")))
         tokenizer = next(holders, None) if source.tokenizer is None else source.tokenizer
-        if re.search(r"\d", own.name):
+        if _STEP.search(own.name):
             found[own.name] = replace(source, name=own, tokenizer=tokenizer)
+        else:
+            logger.warning("%s is left out, since its name holds no step.", visible(own.name))
     if not found:
         raise InputError(
             f"{source.name} holds no checkpoint with a step in its name, such as checkpoint-500. "
@@ -143,11 +154,10 @@ def checkpoints_by_step(
 
 
 def _step_in(name: str) -> int:
-    named = re.findall(r"(?:step|checkpoint|ckpt|iter)[-_=]?(\d+)(k?)(?![\d.])", name.lower())
-    if len(numbers := named or re.findall(r"(\d+)(k?)", name.lower())) != 1:
+    if len(found := _STEP.findall(name)) != 1:
         raise InputError(f"Cannot tell the step of {name}. Use a name such as step1000.")
-    digits, thousands = numbers[0]
-    return int(digits) * (1000 if thousands else 1)
+    digits, unit = found[0]
+    return int(digits) * {"": 1, "k": 10**3, "m": 10**6}[unit.lower()]
 
 
 def _bigram_rows(
@@ -169,7 +179,7 @@ def _bigram_rows(
                 row.average_precision,
                 row.ap_low,
                 row.ap_high,
-                None,
+                row.top_n,
             )
     for row in text.summary.itertuples():
         if row.predictor in COUNTED:

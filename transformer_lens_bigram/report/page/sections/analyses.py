@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from transformer_lens_bigram.bigram.analysis.explanation import UNLIKELY
 from transformer_lens_bigram.quoting import quote
 from transformer_lens_bigram.report.figures import bigrams as figures
 from transformer_lens_bigram.report.page.blocks import (
@@ -18,7 +19,7 @@ from transformer_lens_bigram.report.page.blocks import (
     number,
     table,
 )
-from transformer_lens_bigram.report.page.facts import without_folders
+from transformer_lens_bigram.report.page.facts import short_names, without_folders
 from transformer_lens_bigram.report.page.sections.evaluations import FEWEST_ITEMS
 from transformer_lens_bigram.report.page.terms import defined
 from transformer_lens_bigram.report.runs.saved import SavedRun
@@ -88,7 +89,7 @@ def heads(run: SavedRun) -> Entry:
         "gain",
         "nat",
         "pattern",
-        without_folders(settings["pattern"]),
+        without_folders(settings["pattern"], run.record),
     )
     return Entry(_parts_that_matter(rows, settings), blocks, terms)
 
@@ -104,24 +105,27 @@ def _share_of_the_model(summary: pd.DataFrame) -> Iterator[str]:
     }
     found = (f"{estimate(row, 'loss', 'loss', 2)} for {name}" for name, row in losses.items())
     yield f"On {real['tokens']:,.0f} tokens, the loss in nats is {listed(found)}."
-    if len(patterns):
-        best = patterns.loc[name := patterns["loss"].idxmin()]
+    for name, row in patterns.sort_values("loss").iterrows():
+        fitted = ", though it was fitted to a corpus" * (row.get("fitted_to") == "corpus")
         yield (
-            f"From one token alone, {name} has {'the lowest' if len(patterns) > 1 else 'a'} loss, "
-            f"{estimate(best, 'loss', 'loss', 2)}, and its surprisals correlate with the model's "
-            f"at {estimate(best, 'correlation', 'correlation', 2)}."
+            f"From one token alone, {name} has a loss of {estimate(row, 'loss', 'loss', 2)} and a "
+            f"correlation of {estimate(row, 'correlation', 'correlation', 2)} with the model's "
+            f"surprisals{fitted}."
         )
 
 
 def text(run: SavedRun) -> Entry:
     summary = run.table("text", ["predictor"])
-    summary["predictor"] = summary["predictor"].map(without_folders)
+    summary["predictor"] = summary["predictor"].replace(short_names(run.record))
     measures = figures.TEXT_MEASURES
     charts = [
         Chart(title, figures.text_scores(summary, None, [name])) for name, title in measures.items()
     ]
     columns = {"Predictor": "predictor"} | {title: (name, name) for name, title in measures.items()}
-    terms = defined("loss", "KL divergence", "surprisal", "nat", *summary["predictor"])
+    fitted_to = dict(zip(summary["predictor"], summary.get("fitted_to", ()), strict=False))
+    terms = defined(
+        "loss", "KL divergence", "surprisal", "nat", *summary["predictor"], fitted_to=fitted_to
+    )
     return Entry(_share_of_the_model(summary), [*charts, table("Scores", summary, columns)], terms)
 
 
@@ -131,6 +135,9 @@ def _what_ablation_shows(ablations: pd.DataFrame, record: dict[str, Any]) -> Ite
         yield (
             f"With only {count} unseen contexts, the data is too thin to explain {first} {second}."
         )
+        return
+    if rows.loc["nothing", "probability"] < UNLIKELY:
+        yield f"The model hardly expects {second} after {first}, so there is little to explain."
         return
     top = rows.loc[name := "top neurons" if "top neurons" in rows.index else "top heads"]
     yield (
@@ -202,9 +209,9 @@ def _course(rows: pd.DataFrame, name: str, best: str) -> str:
 def training(run: SavedRun) -> Entry:
     rows, pattern = (
         run.table("training", ["of"]),
-        without_folders(run.record["settings"]["pattern"]),
+        without_folders(run.record["settings"]["pattern"], run.record),
     )
-    rows["of"] = rows["of"].map(without_folders)
+    rows["of"] = rows["of"].replace(short_names(run.record))
     curves = dict(list(rows.groupby(["measure", "of"])))
     told = {
         ("average_precision", pattern): (f"Average precision under {pattern}", "idxmax"),

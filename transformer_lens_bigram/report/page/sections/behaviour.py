@@ -91,13 +91,14 @@ def agreement(run: SavedRun) -> Entry:
 def surprisal(run: SavedRun) -> Entry:
     rows = run.table("surprisal")
     sentences, scored = rows.groupby("sentence"), rows.dropna(subset="surprisal")
-    peak = scored.loc[scored["surprisal"].idxmax()]
-    finding = (
-        f"The {len(scored):,} words have a mean surprisal of "
-        f"{number(scored['surprisal'].mean(), 2)} "
-        f"nats. The highest is {number(peak['surprisal'], 2)}, at “{peak['word']}” in sentence "
-        f"{peak['sentence']}."
-    )
+    finding = "No word has a surprisal, since each is the first of its text."
+    for peak in scored.nlargest(1, "surprisal").to_dict("records"):
+        finding = (
+            f"The {len(scored):,} words have a mean surprisal of "
+            f"{number(scored['surprisal'].mean(), 2)} nats. "
+            f"The highest is {number(peak['surprisal'], 2)}, at “{peak['word']}” in sentence "
+            f"{peak['sentence']}."
+        )
     charts = [
         Chart(
             f"Sentence {sentence}",

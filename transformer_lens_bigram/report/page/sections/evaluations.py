@@ -19,7 +19,7 @@ from transformer_lens_bigram.report.page.blocks import (
     sign_of,
     table,
 )
-from transformer_lens_bigram.report.page.facts import without_folders
+from transformer_lens_bigram.report.page.facts import short_names
 from transformer_lens_bigram.report.page.terms import defined
 from transformer_lens_bigram.report.runs.saved import SavedRun
 from transformer_lens_bigram.report.runs.tabled import load_tabled
@@ -32,7 +32,7 @@ _VERDICTS = {1: "beats", 0: "cannot be told apart from", -1: "is worse than"}
 def _loaded(run: SavedRun) -> Any:
     """With no pattern named by a whole path."""
     result: Any = load_tabled(run)
-    names = {name: without_folders(name) for name in result.summary["pattern"]}
+    names = short_names(run.record)
     parts = {
         name: own for name, own in vars(result).items() if "pattern" in getattr(own, "columns", ())
     }

@@ -101,6 +101,16 @@ def _syntax_findings(run: SavedRun, curves: pd.DataFrame) -> Iterator[str]:
         yield thin
     if thin or not run.holds("expected-layers.csv"):
         return
+    layer = run.record.get("best_layer", _whole(curves)["uuas"].idxmax())
+    best, random = _whole(curves).loc[layer], run.table_if_held("random-curves")
+    if best["low"] <= max(
+        best["chain_uuas"], 0 if random is None else _whole(random).loc[layer, "high"]
+    ):
+        yield (
+            "That does not clearly beat the controls, so these probes do not show where syntax "
+            "appears."
+        )
+        return
     whole = run.table("expected-layers").set_index(["group", "structure"]).loc[POOLED].loc[WHOLE]
     if pd.isna(whole["expected_layer"]) or pd.isna(whole["low"]):
         yield (
