@@ -131,7 +131,7 @@ def test_it_opens_with_findings_and_has_every_section(page, results):
     found = dict(zip(page.each("#findings dt a", "e.hash"), page.each("#findings dd"), strict=True))
     lag = results["scores"].scores.global_lag().iloc[0]
     assert (
-        f"later than local structure ({lag.lag:.2f} [{lag.low:.2f}, {lag.high:.2f}]"
+        f"later than local structure ({lag.lag:+.2f} [{lag.low:.2f}, {lag.high:.2f}]"
         in found["#probing-1"]
     )
     assert "for random weights" in found["#probing-1"]

@@ -43,6 +43,8 @@ def score_by_layer(
     for name, table in curves.items():
         rows = table.assign(line=name, value=table[measure])
         if "structure" in rows and is_alone and name != RANDOM:
+            # All arcs come last, so that global and local ones have their colours in every figure.
+            rows = rows.sort_values("structure", kind="stable")
             rows["line"] = rows["structure"].map(_KINDS_OF_ARC)
         elif "structure" in rows:
             rows = rows[rows["structure"] == WHOLE]

@@ -101,6 +101,17 @@ def estimate(row: Any, value: str, prefix: str = "", digits: int = 3) -> str:
     return f"{number(row[value], digits)} [{number(low, digits)}, {number(high, digits)}]"
 
 
+def difference(row: Any, value: str = "difference", digits: int = 3) -> str:
+    return "+" * bool(row[value] > 0) + estimate(row, value, "", digits)
+
+
+def percent(row: Any, value: str) -> str:
+    """A share with any interval, whose columns start with its own name."""
+    shares = (row.get(value + end) for end in ("", "_low", "_high"))
+    share, *ends = (f"{number(100 * own, 0)}%" for own in shares if pd.notna(own))
+    return f"{share} [{', '.join(ends)}]" if ends else share
+
+
 def sign_of(row: Any, prefix: str = "") -> int:
     """1 or -1 if the row's interval lies to one side of zero, and otherwise 0."""
     low, high = (row[f"{prefix}_{end}".lstrip("_")] for end in ("low", "high"))

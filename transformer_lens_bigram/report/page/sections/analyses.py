@@ -17,6 +17,7 @@ from transformer_lens_bigram.report.page.blocks import (
     estimate,
     listed,
     number,
+    percent,
     table,
 )
 from transformer_lens_bigram.report.page.facts import short_names, without_folders
@@ -143,16 +144,15 @@ def _what_ablation_shows(ablations: pd.DataFrame, record: dict[str, Any]) -> Ite
     yield (
         f"In {count} unseen contexts, {second} follows {first} with a probability of "
         f"{number(rows.loc['nothing', 'probability'])}. Ablating the {top['count']:.0f} {name} "
-        f"cuts a share of {estimate(top, 'cut', 'cut', 2)} of that."
+        f"cuts {percent(top, 'cut')} of that."
     )
     if "random neurons" in rows.index:
         random, under_fl = (
-            estimate(rows.loc[n], "cut", "cut", 2)
-            for n in ("random neurons", "neurons chosen under fl")
+            percent(rows.loc[n], "cut") for n in ("random neurons", "neurons chosen under fl")
         )
         yield f"As many random neurons cut {random}, and those chosen under fl cut {under_fl}."
     yield (
-        f"Elsewhere, that ablation cuts a share of {number(top['other_bigrams'], 2)} from other "
+        f"Elsewhere, that ablation cuts {percent(top, 'other_bigrams')} from other "
         f"bigrams, and changes the loss by {number(top['loss_change'], 2)} nats."
     )
 

@@ -10,6 +10,7 @@ from transformer_lens_bigram.report.page.blocks import (
     Block,
     Chart,
     Entry,
+    difference,
     estimate,
     number,
     sign_of,
@@ -50,7 +51,7 @@ def _agreement_findings(accuracy: pd.DataFrame, gaps: pd.DataFrame | None) -> It
         when = {1: "later", 0: "no clearly earlier or later", -1: "earlier"}[sign_of(gap)]
         yield (
             f"Global structure comes {when} in the wrong items than in the right ones "
-            f"({estimate(gap, 'difference', '', 2)} layers, p = {number(gap['p'])})."
+            f"({difference(gap, 'difference', 2)} layers, p = {number(gap['p'])})."
         )
 
 

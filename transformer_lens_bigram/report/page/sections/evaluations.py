@@ -14,6 +14,7 @@ from transformer_lens_bigram.report.page.blocks import (
     Entry,
     Followers,
     Table,
+    difference,
     estimate,
     listed,
     sign_of,
@@ -67,15 +68,13 @@ def _comparison(result: Any, items: str) -> Iterator[str]:
     rivals = [name for name in rows["pattern"] if name in CONTROLS and name != leader]
     verdicts: dict[str, list[str]] = {}
     for name in rivals:
-        gap = estimate(gaps.loc[name], "difference")
+        gap = difference(gaps.loc[name])
         verdicts.setdefault(_VERDICTS[sign_of(gaps.loc[name])], []).append(f"{name} ({gap})")
     for verdict, names in verdicts.items():
         yield f"It {verdict} the control{'s' * (len(names) > 1)} {listed(names)}."
     if len(methods) > 1:
         gap = gaps.loc[second := methods["pattern"].iloc[1]]
-        yield (
-            f"It {_VERDICTS[sign_of(gap)]} the next best, {second} ({estimate(gap, 'difference')})."
-        )
+        yield (f"It {_VERDICTS[sign_of(gap)]} the next best, {second} ({difference(gap)}).")
 
 
 def _tables(result: Any) -> list[Table]:
@@ -134,7 +133,7 @@ def phrases(run: SavedRun) -> Entry:
         gap = gaps.loc[kind, "untouched, phrase", "untouched, last token"]
         return (
             f"On {count:,} queries of {kind}, the untouched model on the whole phrase "
-            f"{_VERDICTS[sign_of(gap)]} itself on the last token ({estimate(gap, 'difference')} in "
+            f"{_VERDICTS[sign_of(gap)]} itself on the last token ({difference(gap)} in "
             f"average precision at {gap['top_n']:.0f})."
         )
 

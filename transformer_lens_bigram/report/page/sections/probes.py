@@ -11,6 +11,7 @@ from transformer_lens_bigram.report.page.blocks import (
     Block,
     Chart,
     Entry,
+    difference,
     estimate,
     listed,
     number,
@@ -63,8 +64,9 @@ def _best_layer(run: SavedRun, curves: pd.DataFrame) -> str:
         if "low" in best or pd.isna(best["seed_std"])
         else f" ± {number(best['seed_std'])} over seeds"
     )
+    chosen = "which the development sentences chose" if "best_layer" in run.record else "the best"
     rest = f", beside {listed(beside)}" if beside else ""
-    return f"{name} is {estimate(best, measure)}{spread} at layer {layer}, the best{rest}."
+    return f"{name} is {estimate(best, measure)}{spread} at layer {layer}, {chosen}{rest}."
 
 
 def _curve_blocks(run: SavedRun, curves: pd.DataFrame) -> list[Block]:
@@ -130,9 +132,9 @@ def _syntax_findings(run: SavedRun, curves: pd.DataFrame) -> Iterator[str]:
         return
     yield (
         f"Global structure comes {_LAGS[sign_of(found)]} local structure "
-        f"({estimate(found, 'lag', '', 2)} "
+        f"({difference(found, 'lag', 2)} "
         f"layers), and among arcs of the same lengths, {_LAGS[sign_of(matched)]} it "
-        f"({estimate(matched, 'lag', '', 2)})."
+        f"({difference(matched, 'lag', 2)})."
     )
     if len(run.record["seeds"]) == 1:
         yield "These probes have one seed, so the intervals leave out the chance in their training."
