@@ -10,6 +10,7 @@ import transformers
 import transformer_lens_bigram as tlb
 
 SMOL, MEDIUM = "HuggingFaceTB/SmolLM2-135M", "openai-community/gpt2-medium"
+PYTHIA = "EleutherAI/pythia-70m"
 
 
 def saved(result, path):
@@ -73,14 +74,27 @@ class Inputs:
             for s in sentences
         ]
 
-    def results(self, model, counts, **options):
-        tlb.save_results(tlb.evaluate_next_words(model, counts, **options), folder := self.fresh())
+    def saved_results(self, result):
+        tlb.save_results(result, folder := self.fresh())
         return folder
+
+    def results(self, model, counts, **options):
+        return self.saved_results(tlb.evaluate_next_words(model, counts, **options))
+
+    def whole_table(self):
+        """Of gpt2's vocabulary. The weights make no difference to reading it, so they are few."""
+        config = transformers.GPT2Config(n_layer=1, n_embd=8, n_head=1)
+        model = tlb.load_model(transformers.GPT2LMHeadModel(config), tokenizer="gpt2")
+        tlb.save_table(model, path := self.fresh(".parquet"), "fl")
+        return path
 
 
 for _name, _make in {
     "smol": lambda i: i.warmed(SMOL),
     "medium": lambda i: i.warmed(MEDIUM),
+    "pythia": lambda i: i.warmed(PYTHIA),
+    "pythia_counts": lambda i: tlb.count_bigrams(PYTHIA, i.chapters),
+    "table_file": Inputs.whole_table,
     "japanese": lambda i: i.warmed(i.japanese_folder),
     "bert_folder": Inputs.small_bert,
     "bert": lambda i: tlb.load_model(i.bert_folder),

@@ -8,11 +8,15 @@ from inputs import MEDIUM, SMOL, saved
 import transformer_lens_bigram as tlb
 
 FUNCTIONS = []
+UNDER_FL = ["next_words", "next_log_probs", "save_table", "context_scores", "previous_words"]
+UNDER_FL += ["compare_models", "compare_corpora"]
 PAIR, TEN_EWT = [(" United", " States")], "10 x EWT, small BERT"
 
 
 def function(name, described, arguments, call=None, **options):
     """`arguments` gives the positional ones from the inputs, or those and a dictionary."""
+    if name in UNDER_FL:
+        options = {"pattern": "fl"} | options
 
     def prepared(inputs):
         given = list(arguments(inputs))
@@ -260,7 +264,7 @@ COMMANDS = [
     ("fit", "no corpus, Japanese", lambda i: [i.japanese_folder, "--out", i.fresh()]),
     ("heads", "200 queries, Japanese", lambda i: [i.japanese_folder, i.kyoto_file, "--no-fit"]),
     ("heads", "20 queries", lambda i: [SMOL, i.counts_file, "--no-fit", "--queries=20"]),
-    ("compare", "1 word", lambda i: [SMOL, MEDIUM, "--words", "New"]),
+    ("compare", "1 word", lambda i: [SMOL, MEDIUM, "--words", "New", "--pattern=fl"]),
     (
         "compare",
         "2 corpora",

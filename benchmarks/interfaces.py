@@ -14,6 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import analysis_cases  # noqa: F401 (it adds its cases)
 import torch
 from inputs import Inputs
 from interface_cases import COMMANDS, FUNCTIONS

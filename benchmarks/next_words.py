@@ -22,7 +22,8 @@ K, PATTERNS = 100, ("fl", "flqk")
 
 def hand_written_hooks(model, ids, batch_size):
     """What a careful user writes: a lone token attends to itself, so FL only has to zero things."""
-    names = ["hook_pos_embed"] + [f"blocks.{i}.attn.hook_z" for i in range(1, model.cfg.n_layers)]
+    names = [f"blocks.{i}.attn.hook_z" for i in range(1, model.cfg.n_layers)]
+    names += ["hook_pos_embed"] * (model.cfg.positional_embedding_type != "rotary")
     hooks = [(name, lambda x, hook: torch.zeros_like(x)) for name in names]
     with torch.no_grad():
         tops = [
@@ -77,9 +78,9 @@ def main():
     for count in (3, 100, 1000, len(ids)):
         runs = [partial(hand_written_hooks, model, ids[:count], best)]
         runs += [partial(tlb.next_words, model, ids[:count], pattern=p, k=K) for p in PATTERNS]
-        baseline, fl, flqk = medians(runs, rounds=5)
+        baseline, fl, flqk = medians(runs, rounds=15 if count <= 100 else 3)
         print(
-            f"{count} queries: hooks (batches of {best}) {baseline:.2f} s, fl {fl:.2f} s "
+            f"{count} queries: hooks (batches of {best}) {baseline:.3g} s, fl {fl:.3g} s "
             f"({baseline / fl:.2f}x), flqk {flqk:.2f} s ({flqk / fl:.2f} of fl's time)"
         )
     rate, flops = best_matrix_rate(), needed_flops(model.cfg) * len(ids)

@@ -17,7 +17,7 @@ from transformer_lens_bigram.probing.analysis.trees import tree_distances
 SAMPLED_STEPS = 24
 
 
-def baseline_epoch(states, layer):
+def baseline_epoch(states, layer, device="cpu"):
     """Seconds an epoch, from a sample of steps: one probe, padded batches, the difference tensor.
 
     A step's time follows its padded pairs, so the sample is scaled by those. Reading the states
@@ -27,7 +27,7 @@ def baseline_epoch(states, layer):
     batches = [order[start : start + 32] for start in range(0, len(order), 32)]
     pairs = [len(batch) * max(len(states.sentences[i]) for i in batch) ** 2 for batch in batches]
     b, a, gamma = (
-        torch.empty(shape).uniform_(-0.05, 0.05).requires_grad_()
+        torch.empty(shape, device=device).uniform_(-0.05, 0.05).requires_grad_()
         for shape in ((width, width), (layer + 1,), ())
     )
     optimiser, spent = torch.optim.Adam([b, a, gamma], lr=1e-3), []
@@ -38,12 +38,14 @@ def baseline_epoch(states, layer):
             tree = torch.from_numpy(tree_distances(states.sentences[index].heads))
             gold[row, : len(tree), : len(tree)] = tree
             weights[row, : len(tree), : len(tree)] = 1 / (tree.numel() * len(batch))
+        words, gold, weights = (part.to(device) for part in (words, gold, weights))
         start = time.perf_counter()
         points = gamma * (a.softmax(0) @ words) @ b
         distances = (points[:, :, None] - points[:, None]).square().sum(-1)
         optimiser.zero_grad()
         ((distances - gold).abs() * weights).sum().backward()
         optimiser.step()
+        gamma.item()  # waits for a GPU
         spent.append(time.perf_counter() - start)
     return sum(spent[1:]) / sum(pairs[:SAMPLED_STEPS]) * sum(pairs)  # the first only warms up
 

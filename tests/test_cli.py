@@ -108,7 +108,7 @@ def test_words_from_standard_input(run, monkeypatch):
         return run("next", *options)
 
     typed = "\ufeffNew \r\n\r\nhigh".encode()
-    assert piped(typed, "--format=csv")[1] == run("next", "New", "high", "--format=csv")[1]
+    assert piped(typed, "--format=csv")[1] == run("next", "--format=csv", "New", "high")[1]
     status, out, err = piped(b"New\nkiwi\nhigh\n")
     assert (
         status == 1 and '" New"' in out and '" high"' in out and '" kiwi" is not one token' in err
@@ -125,5 +125,5 @@ def test_a_saved_table_answers_without_torch(run, tmp_path):
     found = subprocess.check_output([sys.executable, "-c", script, "next", path, *words])
     tables = (pd.DataFrame(json.loads(text)) for text in (found, run("next", *words)[1]))
     pd.testing.assert_frame_equal(*tables, atol=1e-4)
-    for refused in (["kiwi"], ["high", "-k", "13"], ["high", "--pattern=fl"], ["9999", "--ids"]):
+    for refused in (["kiwi"], ["high", "-k", "13"], ["high", "--pattern=fl"], ["--ids", "9999"]):
         assert main(["next", str(path), *refused]) == 1

@@ -115,7 +115,11 @@ def model_sources(args: argparse.Namespace) -> dict[str, "tlb.ModelSource"]:
 def add_words(
     parser: argparse.ArgumentParser, name: str, *, help: str, count: int | str = "+"
 ) -> None:
-    parser.add_argument(name, nargs=count, metavar="WORD", help=help)
+    # With nargs="*", argparse would refuse words that come after an option.
+    words = parser.add_argument(
+        name, nargs="+" if count == "*" else count, metavar="WORD", help=help
+    )
+    words.required = count != "*"
     reading = parser.add_mutually_exclusive_group()
     reading.add_argument("--exact", action="store_true", help="each WORD is a token's exact text")
     reading.add_argument("--ids", action="store_true", help="each WORD is a token's id")
