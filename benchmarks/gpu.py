@@ -76,7 +76,7 @@ def next_words(name, model, device):
         plain = min(seconds(device, hand_written_hooks, model, ids, size) for size in (1024, 4096))
         show(
             f"FL, {name}, {described}",
-            seconds(device, tlb.next_words, model, ids, "fl", k=K),
+            seconds(device, tlb.next_words, model, ids, "fl", k=K, whole="tokens"),
             plain,
         )
 

@@ -69,7 +69,7 @@ def main():
     ids, sample = shuffled[: args.queries], shuffled[-2048:]
     gap = (
         hand_written_hooks(model, sample, 512)
-        - tlb.next_words(model, sample, k=K, pattern="fl").log_probs
+        - tlb.next_words(model, sample, k=K, pattern="fl", whole="tokens").log_probs
     )
     print(f"largest difference from the baseline: {gap.abs().max():.1e}")
     sizes = (256, 512, 1024, 2048)
@@ -77,7 +77,9 @@ def main():
 
     for count in (3, 100, 1000, len(ids)):
         runs = [partial(hand_written_hooks, model, ids[:count], best)]
-        runs += [partial(tlb.next_words, model, ids[:count], pattern=p, k=K) for p in PATTERNS]
+        runs += [
+            partial(tlb.next_words, model, ids[:count], p, k=K, whole="tokens") for p in PATTERNS
+        ]
         baseline, fl, flqk = medians(runs, rounds=15 if count <= 100 else 3)
         print(
             f"{count} queries: hooks (batches of {best}) {baseline:.3g} s, fl {fl:.3g} s "

@@ -89,7 +89,7 @@ def test_one_outcome_alone_is_a_result(result, right, tmp_path):
     assert uniform.differences()[["difference", "p", "p_by_condition"]].isna().all(axis=None)
     assert len(uniform.examples()) == 1
     legend = uniform.plot(tmp_path / "figure.svg").legends[0]
-    assert ("0 wrong" if right else "0 right") in [text.get_text() for text in legend.get_texts()]
+    assert [text.get_text() for text in legend.get_texts()] == ["96 right" if right else "96 wrong"]
 
 
 def test_trees_must_be_in_the_probes_scheme(bert, probes):

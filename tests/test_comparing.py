@@ -117,15 +117,13 @@ def test_the_command(folder_of, other_folder, models, tmp_path, capsys):
     assert main([*command, "--words", "New"]) == 0
     (row,) = json.loads(capsys.readouterr().out)
     assert row["divergence"] == pytest.approx(
-        tlb.compare_models(models, " New", pattern="fl").summary["divergence"][0]
+        tlb.compare_models(models, " New").summary["divergence"][0]
     )
     for name, text in (("one", "a cat.\n"), ("two", "a cat!\n")):
         (tmp_path / f"{name}.txt").write_text(text * 30)
         command += ["--corpus", str(tmp_path / f"{name}.txt")]
     assert main(command) == 0
     corpora = {name: tlb.count_bigrams(models["b"], name) for name in command[-3::2]}
-    expected = (
-        tlb.compare_corpora(models["b"], corpora, pattern="fl").to_dataframe().to_dict("records")
-    )
+    expected = tlb.compare_corpora(models["b"], corpora).to_dataframe().to_dict("records")
     found = json.loads(capsys.readouterr().out)
     assert len(found) == 4 and found[2:] == [{"model": str(other_folder)} | row for row in expected]

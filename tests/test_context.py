@@ -102,7 +102,7 @@ def test_context_words_rank_the_scores_without_the_bigram_itself(shared_model):
     assert (words.scores.diff() <= 0).all()
     assert_near(
         words.scores,
-        tlb.context_scores(shared_model, words.pair_ids, words.token_ids[0], pattern="fl"),
+        tlb.context_scores(shared_model, words.pair_ids, words.token_ids[0]),
     )
     frame = tlb.context_words(shared_model, [(" New", " York")], k=3).to_dataframe()
     assert frame["token"].str.fullmatch(r" [^\W\d]+").all()

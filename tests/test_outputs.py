@@ -133,7 +133,7 @@ def test_other_hooks_or_lexicons_replace_results_only_on_request(folder_of, coun
         assert snapshot(tmp_path) == before
         tlb.save_results(result, tmp_path, overwrite=True)
     assert "blocks.0.attn" in str(json.loads((tmp_path / "next.json").read_text())["hooks"])
-    assert '"Hooks":"blocks.0' in tlb.write_report(tmp_path).read_text("utf-8")
+    assert "Hooks: blocks.0" in tlb.write_report(tmp_path).read_text("utf-8")
 
 
 def test_every_other_record_names_the_hooks(folder_of, counts, treebanks, tmp_path):

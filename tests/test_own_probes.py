@@ -81,7 +81,7 @@ def test_the_example_from_the_command_to_the_report(bert, folder_of, treebanks, 
     printed = [row["accuracy"] for row in json.loads(capsys.readouterr().out)]
     nouns = np.mean([tag == "NOUN" for sentence in test for tag in sentence.upos])
     assert len(printed) == zoo.LAYERS + 1 and max(printed) > max(nouns, 1 - nouns)
-    assert '"accuracy":' in tlb.write_report(out).read_text("utf-8")
+    assert "Accuracy is 0." in tlb.write_report(out).read_text("utf-8")
 
     again = tlb.load_probes(out, kind=kind).evaluate(bert, test)
     assert again.scores["accuracy"].tolist() == pytest.approx(printed)

@@ -180,9 +180,7 @@ def test_the_commands(folder_of, shared_model, capsys):
         tokens("next", "New York", "--phrases")
         == tlb.phrase_words(shared_model, " New York").tokens
     )
-    assert (
-        tokens("previous", "York") == tlb.previous_words(shared_model, " York", pattern="fl").tokens
-    )
+    assert tokens("previous", "York") == tlb.previous_words(shared_model, " York").tokens
     expected = tlb.related_words(shared_model, " York", link=" the").tokens
     assert tokens("related", "York", "--link", "the") == expected
     assert main(["next", str(folder_of("gpt2")), "Zorblatt"]) == 1

@@ -67,6 +67,7 @@ def results(tmp_path_factory, folder_of, decoder, counts, bert, probes, treebank
     is_global = (scores.arcs["structure"] == "global").to_numpy()[:, None, None]
     chances = np.where(is_global, [0.1, 0.1, 0.2, 0.9], [0.1, 0.9, 0.9, 0.9])
     rising = replace(scores, found=np.random.default_rng(0).random(scores.found.shape) < chances)
+    rising = replace(rising, provenance=scores.provenance | {"best_layer": 3})
     sentences = [
         treebanks[2][0],
         tlb.Sentence(
@@ -88,7 +89,7 @@ def results(tmp_path_factory, folder_of, decoder, counts, bert, probes, treebank
         ),
         "why": tlb.explain_bigram(decoder, " New", " York", contexts=counts, verify=1),
         "training": tlb.track_training({0: decoder, 9: folder_of("gpt2", 1)}, counts, n_tokens=99),
-        "scores": tlb.ProbeRun(rising, control=scores),
+        "scores": tlb.ProbeRun(rising, control=replace(scores, found=rising.found[..., ::-1])),
         "agreement": tlb.evaluate_agreement(bert, tlb.agreement_pairs(24), probes=probes),
         "transfer": tlb.evaluate_transfer(bert, {HOSTILE[1]: probes}, {"007": treebanks[2]}),
         "surprisal": tlb.word_surprisals(decoder, [HOSTILE[1]]),
@@ -200,9 +201,8 @@ def test_charts_and_tables_are_saved(page, results):
         pixels.shape[1] == pytest.approx(3.4 * 300, abs=3) and 0.9 < pixels[..., :3].mean() < 0.999
     )
     page.one("#text summary").send_keys("\n")
-    pd.testing.assert_frame_equal(
-        tlb.load_csv(page.saved("#text .table", "csv")), results["text"].summary
-    )
+    saved = tlb.load_csv(page.saved("#text .table", "csv")).set_index("predictor")
+    assert np.array_equal(saved, results["text"].summary.iloc[:, 1:]) and "…/a/b" in saved.index
     row = results["text"].summary.iloc[0]
     cell = f"{row.loss:.3f} [{row.loss_low:.3f}, {row.loss_high:.3f}]"
     assert page.each("#text td")[:2] == ["unigram", cell]
@@ -258,7 +258,10 @@ def test_on_a_phone(page):
     from selenium.webdriver import Keys
 
     page.emulate(width=390)
-    assert page.each("html", "e.scrollWidth") == [390]
+    assert page.each("html", "e.scrollWidth") == [390], page.each(
+        "body *:not(.wide *, svg *)",
+        "e.getBoundingClientRect().right > 391 ? e.outerHTML.slice(0, 80) : ''",
+    )
     heights = page.each(
         "svg text",
         "parseFloat(getComputedStyle(e).fontSize) * Math.hypot(e.getScreenCTM().a, "

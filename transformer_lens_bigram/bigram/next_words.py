@@ -82,7 +82,7 @@ def next_words(
         pattern: Which attention heads are on, or a reference such as "averaged".
         k: How many followers to give. A number past the vocabulary's size gives all of it.
         whole: Whether followers are single "tokens", or are completed to "characters" or "words".
-            By default they are whole characters after a query that is not ASCII.
+            By default they are whole characters after a query in another script than Latin.
         depth: Read out after so many blocks, and skip the rest. 1 is the paper's direct read-out.
         batch_size: How many inputs run at once. Lower it if memory is short.
         checkpoint: The source of processed weights, if the model does not name it.

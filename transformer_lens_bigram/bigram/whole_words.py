@@ -17,6 +17,7 @@ from transformer_lens_bigram.bigram.ranked import Longer
 from transformer_lens_bigram.errors import InputError
 from transformer_lens_bigram.model.anatomy import Model
 from transformer_lens_bigram.model.fast.readout import read_texts
+from transformer_lens_bigram.model.tokens.scripts import UNSPACED
 from transformer_lens_bigram.model.tokens.vocabulary import Pieces, spelt, vocabulary_of
 from transformer_lens_bigram.model.tokens.words import WordForms, is_letters
 
@@ -24,6 +25,7 @@ Unit = Literal["tokens", "characters", "words"]
 
 _MOST_RANKS, _ROUNDS, _SPARE = 100, 12, 64
 _BYTE = re.compile("<0x[89A-F][0-9A-F]>")
+_NOT_LATIN = re.compile(rf"[^\W\d\x00-\u036f\u1e00-\u1eff]|{UNSPACED.pattern}")
 _LATER_BYTE = "<0x[89AB][0-9A-F]>"
 _UNFINISHED = re.compile(f"(<0x[CD].>|<0xE.>({_LATER_BYTE})?|<0xF[0-4]>({_LATER_BYTE}){{,2}})$")
 
@@ -54,7 +56,7 @@ class WholeWords:
         self._rows = [
             row
             for row, text in enumerate(asked)
-            if (unit or not text.isascii()) and not _BYTE.search(text)
+            if (unit or _NOT_LATIN.search(text)) and not _BYTE.search(text)
         ]
 
     def width(self, k: int) -> int:

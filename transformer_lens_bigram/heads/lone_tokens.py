@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
-import xxhash
 from jaxtyping import Float, Int
 from torch import Tensor
 
@@ -27,7 +26,8 @@ from transformer_lens_bigram.model.tokens.vocabulary import vocabulary_of
 
 _TOKENS_A_ROUND = 16384  # a pattern is asked about so many at once
 _TRIAL_TOKENS = 16
-_FEWEST_TO_GAIN = 32  # below this, a CPU's time goes on reading the weights
+_FEWEST_TO_GAIN = 128  # below this, a trial for one call costs more than it saves
+_FEWEST_ROWS = 32  # below this, the time goes on reading the weights, and not on arithmetic
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,13 +75,14 @@ def run_lone_tokens(
                 tokens=ids[rows, None], taps=taps, places=places[rows], intervention=own
             )
 
-        shortcuts = lone_shortcuts(model, asked, len(ids))
+        job = None if read else _job_of(asked, unfolding)
+        shortcuts = lone_shortcuts(model, asked, len(ids), is_remembered=job is not None)
         engine = Engine(
             model,
             read or logits_of,
             shortcuts,
             lambda run: run(batch_of(_trial_rows(asked, len(ids)))),
-            None if read else _job_of(asked),
+            job,
         )
         for rows in slices_of(len(ids), batch_size):
             yield slice(start + rows.start, start + rows.stop), engine(batch_of(rows))
@@ -91,23 +92,22 @@ def run_lone_tokens(
         yield from one_round(start, min(start + step, len(token_ids)))
 
 
-def lone_shortcuts(model: Model, asked: Intervention, tokens: int) -> list[Shortcut]:
+def lone_shortcuts(
+    model: Model, asked: Intervention, tokens: int, *, is_remembered: bool = False
+) -> list[Shortcut]:
     """What is worth trying for so many lone tokens under this intervention."""
-    if tokens < _FEWEST_TO_GAIN and anatomy.device_of(model).type == "cpu":
+    if tokens < _FEWEST_TO_GAIN and not is_remembered:
         return []
     silent = (~asked.head_weights.any(dim=2).any(dim=0)).tolist()
     replays = needless_modules(model, silent, asked.depth or model.cfg.n_layers)
-    return replays + quicker_arithmetic(model, tokens)
+    return replays + (quicker_arithmetic(model, tokens) if tokens >= _FEWEST_ROWS else [])
 
 
-def _job_of(asked: Intervention) -> Hashable:
-    """What a silent attention gives depends on the fill, and a trial on how many heads are on."""
-    parts = asked.head_weights.any(0), asked.fill
-    hashes = (
-        None if t is None else xxhash.xxh3_64_intdigest(t.detach().cpu().numpy().tobytes())
-        for t in parts
-    )
-    return "lone tokens", asked.depth, *hashes
+def _job_of(asked: Intervention, unfolding: list[Tap]) -> Hashable:
+    """None if a silent attention gives more than its bias, so that its trial must be repeated."""
+    is_on = tuple(asked.head_weights.any(dim=2).any(dim=0).tolist())
+    gives_its_bias = asked.fill is None and not unfolding
+    return ("lone tokens", asked.depth, is_on) if gives_its_bias or all(is_on) else None
 
 
 def _trial_rows(asked: Intervention, count: int) -> Int[Tensor, " token"]:

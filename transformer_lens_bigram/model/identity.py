@@ -23,7 +23,9 @@ from transformer_lens_bigram.model.soundness import trial_tokens
 from transformer_lens_bigram.model.tokens.vocabulary import vocabulary_of
 from transformer_lens_bigram.storage.atomic import PathLike
 
-_MADE_FROM: WeakKeyDictionary[Model, tuple[Tensor, Any, dict[Hashable, Any]]] = WeakKeyDictionary()
+_MADE_FROM: WeakKeyDictionary[Model, dict[bool, tuple[Tensor, Any, dict[Hashable, Any]]]] = (
+    WeakKeyDictionary()
+)
 _MOST_NATS = 1
 _SAMPLED = 32  # values of each vector
 
@@ -172,8 +174,11 @@ def weight_sample(model: Model) -> Float[Tensor, " value"]:
     return torch.cat([torch.empty(0, device=device), *firsts]).cpu()
 
 
-def weight_sketch(model: Model) -> Float[Tensor, " value"]:
-    """Each weight matrix times a fixed vector, which any edit changes. It stays on the device."""
+def weight_sketch(model: Model, whole: bool) -> Float[Tensor, " value"]:
+    """On the device: every vector, and each matrix times a fixed one, which any edit changes.
+
+    That reads as much as a forward pass. If it need not be `whole`, only first rows are read.
+    """
     parameters = (weights.detach() for _, _, weights in anatomy.all_parameters(model))
     at_hand = (w for w in parameters if not w.is_meta and type(w) is Tensor)
 
@@ -181,25 +186,29 @@ def weight_sketch(model: Model) -> Float[Tensor, " value"]:
     def vector(size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
         return torch.arange(1, size + 1, device=device).float().sin().to(dtype)
 
+    def of(w: Tensor) -> Tensor:
+        if w.ndim < 2:
+            return w
+        return w @ vector(w.shape[-1], w.dtype, w.device) if whole else w[(0,) * (w.ndim - 1)]
+
     def sketched() -> Tensor:
-        parts = [
-            w @ vector(w.shape[-1], w.dtype, w.device) if w.ndim > 1 else w
-            for w in at_hand
-            if w.is_floating_point() and w.element_size() > 1
-        ]
+        parts = [of(w) for w in at_hand if w.is_floating_point() and w.element_size() > 1]
         device = anatomy.device_of(model)
         return torch.cat([torch.empty(0, device=device), *(p.flatten().to(device) for p in parts)])
 
-    return kept_while_borrowed(model, "sketch", sketched)
+    return kept_while_borrowed(model, ("sketch", whole), sketched)
 
 
-def kept_while_unchanged(model: Model, key: Hashable, make: Callable[[], Kept]) -> Kept:
-    """Something that is costly to make from the weights. It lasts until they are edited."""
-    sketch, vocabulary = weight_sketch(model), vocabulary_of(model)
-    before, its_vocabulary, kept = _MADE_FROM.get(model, (sketch[:0], None, {}))
+def kept_while_unchanged(
+    model: Model, key: Hashable, make: Callable[[], Kept], *, whole: bool = True
+) -> Kept:
+    """Something that is costly to make. It lasts until the `weight_sketch` changes."""
+    sketch, vocabulary = weight_sketch(model, whole), vocabulary_of(model)
+    known = _MADE_FROM.setdefault(model, {})
+    before, its_vocabulary, kept = known.get(whole, (sketch[:0], None, {}))
     comparable = its_vocabulary is vocabulary and before.device == sketch.device
     if not (comparable and before.dtype == sketch.dtype and torch.equal(before, sketch)):
-        _MADE_FROM[model] = sketch, vocabulary, (kept := {})
+        known[whole] = sketch, vocabulary, (kept := {})
     if key not in kept:
         with undisturbed(model), torch.inference_mode(False), torch.no_grad():
             kept[key] = make()

@@ -34,7 +34,7 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--whole",
         choices=["tokens", "characters", "words"],
-        help="what to complete followers to (default: characters, after a non-ASCII word)",
+        help="what to complete followers to (default: characters, in non-Latin scripts)",
     )
     output.add_output(parser)
     parser.set_defaults(run=_next)

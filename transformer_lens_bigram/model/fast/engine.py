@@ -66,7 +66,8 @@ class Shortcut(ABC):
 class Engine:
     """Call it on a batch. `trial` is given a way to read, and uses that on a few tokens.
 
-    If the `job` has a name, its trial is not repeated until the model's weights change.
+    If the `job` has a name, its trial is not repeated until a bias, or the start of a weight
+    matrix, changes. So nothing else may enter what its shortcuts learn.
     """
 
     def __init__(
@@ -82,7 +83,9 @@ class Engine:
         self.shortcuts: list[Shortcut] = []
         if shortcuts:
             prove, key = partial(self._proven, shortcuts, trial), (job, *(s.key for s in shortcuts))
-            proven = prove() if job is None else kept_while_unchanged(model, key, prove)
+            proven = (
+                prove() if job is None else kept_while_unchanged(model, key, prove, whole=False)
+            )
             self.shortcuts = [shortcut for shortcut in shortcuts if shortcut.key in proven]
             for shortcut in self.shortcuts:
                 shortcut.learnt = proven[shortcut.key]

@@ -22,6 +22,7 @@ _WORTH_ONEDNN = 1e11  # floating-point operations
 _PACKED_BYTES = 2**30
 _FEWEST_ROWS = 16
 _COLUMNS = 4096  # the unembedding goes in parts, so that temporary copies stay small
+_CACHED_COLUMNS = 1024  # for torch's product, parts of this width save a quarter of its time
 
 
 class _Product(torch.autograd.Function):
@@ -57,9 +58,13 @@ class Kernel(TorchFunctionMode):
     def product(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         """`inputs [row, in] @ weight [in, out] + bias [out]`."""
         result = self.memory.empty(len(inputs), weight.shape[1])
-        if bias is None:
-            return torch.mm(inputs, weight, out=result)
-        return torch.addmm(bias, inputs, weight, out=result)
+        width = weight.shape[1]
+        for columns in slices_of(width, _CACHED_COLUMNS if width > _COLUMNS else width):
+            if bias is None:
+                torch.mm(inputs, weight[:, columns], out=result[:, columns])
+            else:
+                torch.addmm(bias[columns], inputs, weight[:, columns], out=result[:, columns])
+        return result
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
