@@ -258,10 +258,7 @@ def test_on_a_phone(page):
     from selenium.webdriver import Keys
 
     page.emulate(width=390)
-    assert page.each("html", "e.scrollWidth") == [390], page.each(
-        "body *:not(.wide *, svg *)",
-        "e.getBoundingClientRect().right > 391 ? e.outerHTML.slice(0, 80) : ''",
-    )
+    assert page.each("html", "e.scrollWidth") == [390]
     heights = page.each(
         "svg text",
         "parseFloat(getComputedStyle(e).fontSize) * Math.hypot(e.getScreenCTM().a, "
