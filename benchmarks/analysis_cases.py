@@ -17,7 +17,7 @@ def small_probes(i, count, kind="single"):
 function("calibrate", "pythia-70m", lambda i: [tlb.load_model(PYTHIA)])
 function("calibrate", "SmolLM2", lambda i: [tlb.load_model(SMOL)])
 for words in (1, 100):
-    named = f"{words} words, pythia-70m"
+    named = f"{words} word{'s' * (words > 1)}, pythia-70m"
     function(
         "next_words",
         f"averaged, {named}",
@@ -33,7 +33,7 @@ for words in (1, 100):
     function(
         "compare_models",
         f"averaged, {named} twice",
-        lambda i: [{"a": i.pythia, "b": tlb.load_model(PYTHIA)}],
+        lambda i: [{"a": i.pythia, "b": tlb.load_model(PYTHIA)}, {}],
         pattern="averaged",
         n_queries=words,
     )
@@ -138,24 +138,85 @@ for count in (5, 200):
 COMMANDS += [
     ("next", "1 word of a saved table of 5M rows", lambda i: [i.table_file, "New"]),
     ("next", "1,000 words of that table", lambda i: [i.table_file, "--ids", *range(1000)]),
-    ("text", "200 tokens, pythia-70m", lambda i: [PYTHIA, i.chapters, "--tokens=200"]),
-    (
+]
+
+
+def command(name, described, arguments):
+    COMMANDS.append((name, described, arguments))
+
+
+def checkpoints(i, count):
+    (folder := i.fresh()).mkdir()
+    for step in range(count):
+        (folder / f"step{step}").symlink_to(i.bert_folder)
+    return folder
+
+
+def probes_file(i):
+    return saved(small_probes(i, 100), i.fresh())
+
+
+for tokens in (200, 4000):
+    command(
+        "text",
+        f"{tokens:,} tokens, pythia-70m",
+        lambda i, n=tokens: [PYTHIA, i.chapters, f"--tokens={n}"],
+    )
+for count in (4, 32):
+    command(
         "explain",
-        "4 contexts, pythia-70m",
-        lambda i: [PYTHIA, "young", "man", "--contexts=4", "--corpus", i.chapters],
-    ),
-    ("surprisal", "1 sentence, pythia-70m", lambda i: [PYTHIA, "Owls knit."]),
-    (
+        f"{count} contexts, pythia-70m",
+        lambda i, n=count: [PYTHIA, "young", "man", f"--contexts={n}", "--corpus", i.chapters],
+    )
+for count in (1, 200):
+    command(
+        "surprisal",
+        f"{count} of EWT's sentences, pythia-70m",
+        lambda i, n=count: [PYTHIA, "--treebank", i.written(i.ewt[2][:n])],
+    )
+for count in (1, 3):
+    command(
+        "training",
+        f"{count} of {SMALL}'s checkpoints",
+        lambda i, n=count: [checkpoints(i, n), "--treebank", *[i.hundred_file] * 3],
+    )
+for named, count in SIZES:
+    command(
         "transfer",
-        f"100 sentences, {SMALL}",
-        lambda i: [
+        f"{named}, {SMALL}",
+        lambda i, n=count: [
             i.bert_folder,
             "--probes",
             "a",
-            saved(small_probes(i, 100), i.fresh()),
+            probes_file(i),
             "--test",
             "b",
-            i.hundred_file,
+            i.written(i.ewt[2][:n]),
         ],
-    ),
-]
+    )
+    command(
+        "erase",
+        f"{named}, {SMALL}",
+        lambda i, n=count: [
+            i.bert_folder,
+            probes_file(i),
+            i.written(i.ewt[1][:n]),
+            f"-n={n // 25}",
+            "--draws=2",
+        ],
+    )
+    command(
+        "results",
+        f"{named}, {SMALL}",
+        lambda i, n=count: [
+            i.saved_results(small_probes(i, 100).evaluate(i.bert, i.ewt[2][:n])),
+            "--by=relation",
+            "--uuas",
+        ],
+    )
+    function(
+        "Probes.predict",
+        f"{named}, {SMALL}",
+        lambda i, n=count: [small_probes(i, 100, "labelled"), i.bert, i.ewt[2][:n]],
+        tlb.Probes.predict,
+    )

@@ -38,7 +38,7 @@ NEED_PROBES = {f"docs/guides/{page}.md" for page in ("agreement", "questions", "
 # The experiments are cut down to the stand-ins' size.
 SMALLER = {
     "experiments": ["--min-candidates=1"],
-    "experiments.train_small": ["--steps=1", "--vocabulary=40", "--width=16"],
+    "experiments.train_small": ["--steps=1", "--vocabulary=40", "--width=16", "--checkpoints", "1"],
     "experiments.probing.estimators": ["--trials=1"],
     "experiments.probing.differences": [
         "--seeds=1",
@@ -91,6 +91,10 @@ def here(template, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{folder}:{Path(sys.executable).parent}:{os.environ['PATH']}")
     monkeypatch.setitem(inspect.unwrap(tlb.fit_pattern).__kwdefaults__, "steps", 2)
     monkeypatch.setitem(inspect.unwrap(tlb.sample_counts).__kwdefaults__, "tokens", 96)
+    for name, value in {"WORDS": 4, "CONTEXTS": 4, "LENGTH": 3}.items():
+        monkeypatch.setattr(f"experiments.beyond.model_agreement.{name}", value)
+    monkeypatch.setattr("experiments.beyond.explanations.BIGRAMS", 1)
+    monkeypatch.setattr("experiments.beyond.explanations.LEAST_SHARE", 0)
     monkeypatch.setattr(inspect.unwrap(tlb.agreement_pairs), "__defaults__", (12,))
     return folder
 
