@@ -87,6 +87,7 @@ def test_the_texts_are_the_models_own_samples(shared_model, oracle):
 
 def test_it_is_repeatable_and_leaves_no_trace(load):
     first, second = load(), load().train()
+    first(EVERY_TOKEN[None, :2])  # a bridge's first pass installs hooks of its own
     hooks, state = hook_count(first), torch.get_rng_state()
     with torch.inference_mode():
         found = tlb.next_log_probs(first, EVERY_TOKEN)

@@ -69,11 +69,9 @@ def everywhere(table, part, factor):
 )
 def test_effects_and_ablations(load, folder_of, architecture, follower, processed):
     model = load(architecture, **dict.fromkeys(zoo.STEPS, processed))
-    plain, size, hooks = (
-        zoo.load_plain(folder_of(architecture), torch.float64),
-        len(follower),
-        hook_count(model),
-    )
+    model(torch.tensor([[QUERY]]))  # a bridge's first pass installs hooks of its own
+    plain = zoo.load_plain(folder_of(architecture), torch.float64)
+    size, hooks = len(follower), hook_count(model)
     why = tlb.explain_bigram(model, QUERY, follower, contexts=LINES, n_neurons=6, verify=1)
     contexts = before_occurrences(tlb.count_bigrams(model, LINES), QUERY, 12, 32, 0)
     texts = [[0, *context, QUERY, *follower] for context in contexts]
