@@ -23,7 +23,7 @@ assert main(["evaluate", "model", "corpus.txt", "--save", "results"]) == 0
 assert main(["probe", "model", *sets, "--out", "results"]) == 0
 subprocess.run([Path(sys.executable).with_name("tl-bigram"), "report", "results"], check=True)
 page = Path("results/report.html").read_text("utf-8")
-assert '"average_precision":' in page and '"uuas":' in page
+assert 'id="next"' in page and 'id="probing"' in page and "<svg" in page
 
 for extra, command in {
     "parse": "parse en_core_web_sm corpus.txt --out treebank",

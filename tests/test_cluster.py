@@ -177,7 +177,8 @@ def test_a_worker_loads_a_model_once_and_again_if_its_folder_changes(running, fo
 def test_a_loaded_model_reaches_the_workers_only_as_it_is(cluster, folder_of, counts, tmp_path):
     model, path = tlb.load_model(folder_of("gpt2")), tmp_path / "table"
     pattern = tlb.fit_pattern(model, counts, [], steps=2)
-    expected = tlb.next_words(model, range(zoo.TOKENS), pattern=pattern, k=2).to_dataframe()
+    expected = tlb.next_words(model, range(zoo.TOKENS), pattern=pattern, k=2, whole="tokens")
+    expected = expected.to_dataframe().drop(columns="pattern")
     tlb.save_table(model, path, pattern=pattern, k=2, cluster=cluster.client)
     pd.testing.assert_frame_equal(tlb.load_table(path), expected, check_dtype=False, atol=1e-5)
 
