@@ -56,6 +56,6 @@ def look_up(path: PathLike, queries: Sequence[str] | Sequence[int], k: int) -> p
         )
     return (
         pd.DataFrame({column: queries})
-        .merge(rows)[rows.columns]
+        .merge(rows, how="left")[rows.columns]  # in the order asked, on any pandas
         .assign(pattern=settings["pattern"])
     )
